@@ -7,13 +7,16 @@
 #include "headrace/base/detail/mapping.h"
 
 #ifdef __x86_64__
-#define HEADRACE_AVX2 [[gnu::target("avx2,bmi,bmi2,popcnt")]]
+#define HEADRACE_AVX2 [[gnu::target("avx2,fma,bmi,bmi2,popcnt")]]
+#define HEADRACE_AVX512 \
+  [[gnu::target("avx512f,avx512vl,avx512bw,avx512dq,avx2,fma,bmi,bmi2,popcnt")]]
 #endif
 
 namespace headrace {
 
-/// Instruction sets. They give bitwise equal results.
-enum class Isa : std::uint8_t { kBaseline, kAvx2 };
+/// Instruction sets. Each includes those before it, so test for one with `>=`. The compiler never
+/// fuses a multiply with an add, so one source gives the same bits in all of them.
+enum class Isa : std::uint8_t { kBaseline, kAvx2, kAvx512 };
 
 /// The best set that the processor has, or the one that HEADRACE_ISA names. Throws ConfigError if
 /// that one is unknown or absent.
@@ -35,15 +38,30 @@ template <class Kernel>
 [[gnu::flatten]] HEADRACE_AVX2 auto run_avx2(const Kernel& kernel) {
   return kernel();
 }
+
+template <class Kernel>
+[[gnu::flatten]] HEADRACE_AVX512 auto run_avx512(const Kernel& kernel) {
+  return kernel();
+}
 #endif
 
-/// Compiles `kernel`, with all that it calls inline, once per instruction set, and runs the best.
+/// Compiles `kernel`, with all that it calls inline, for the baseline and for AVX2, and runs the
+/// better that the processor has.
 template <class Kernel>
 auto with_best_isa(const Kernel& kernel) {
 #ifdef HEADRACE_AVX2
-  if (active_isa() == Isa::kAvx2) return run_avx2(kernel);
+  if (active_isa() >= Isa::kAvx2) return run_avx2(kernel);
 #endif
   return run_baseline(kernel);
+}
+
+/// Like with_best_isa(), with a third copy for AVX-512. For arithmetic on runs of floats.
+template <class Kernel>
+auto with_widest_isa(const Kernel& kernel) {
+#ifdef HEADRACE_AVX512
+  if (active_isa() == Isa::kAvx512) return run_avx512(kernel);
+#endif
+  return with_best_isa(kernel);
 }
 
 /// Starts loading every cache line of [data, data + bytes). `bytes` is not 0.

@@ -114,7 +114,7 @@ HEADRACE_AVX2 void unpack_avx2(const std::uint8_t* packed, unsigned width, std::
 void bit_unpack(std::span<const std::uint8_t> packed, unsigned width, std::size_t first,
                 std::size_t count, std::uint32_t* out) {
 #ifdef HEADRACE_AVX2
-  if (width > 0 && width <= kWidestVector && active_isa() == Isa::kAvx2) {
+  if (width > 0 && width <= kWidestVector && active_isa() >= Isa::kAvx2) {
     unpack(packed, width, first, count, out, 32, unpack_avx2);
     return;
   }

@@ -100,7 +100,7 @@ void spread(const std::byte* dense, std::size_t width, std::span<const std::uint
     const auto* values = reinterpret_cast<const T*>(dense);
 #ifdef HEADRACE_AVX2
     if constexpr (sizeof(T) == 4 || sizeof(T) == 8) {
-      if (active_isa() == Isa::kAvx2) {
+      if (active_isa() >= Isa::kAvx2) {
         spread_avx2(values, valid, load_unaligned<T>(fill), reinterpret_cast<T*>(out));
         return;
       }
