@@ -16,6 +16,7 @@ from headrace._embedding.inputs import as_matrix
 from headrace._embedding.lookup import Lookup
 from headrace._errors import CheckpointError, ConfigError
 from headrace.torch._batches import TensorBatch
+from headrace.torch._compiler import never_compiled
 from headrace.torch._probe import Anchor, probe_of
 from headrace.torch._team import borrow_team
 
@@ -46,7 +47,7 @@ class Embedding(nn.Module):
         self._anchor.__class__ = Anchor
 
     # PyTorch's compiler must call the tables, not trace them.
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @never_compiled
     def forward(self, batch: Mapping[str, Any]) -> TensorLookup:
         if self.training:
             probe_of(self.embeddings).before_forward()
@@ -167,7 +168,7 @@ class TensorLookup(Mapping[str, Any]):
         # Slices of `packed` would give a feature that the model ignores a gradient of zeros.
         return dict(zip(self._found, self._join(list(self._found)), strict=True))
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @never_compiled
     def _join(self, names: list[str] | None) -> tuple[Tensor, ...]:
         # The lookup decided whether the vectors learn; the mode when they are first read does not.
         with torch.enable_grad():

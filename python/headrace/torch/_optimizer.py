@@ -14,6 +14,7 @@ from headrace._distributed.group import ALONE, current_group
 from headrace._embedding.embeddings import Embeddings
 from headrace._embedding.stepping import Clipping, step_tables
 from headrace._errors import CheckpointError, ConfigError
+from headrace.torch._compiler import never_compiled
 from headrace.torch._probe import Anchor, probe_of
 
 _STATE_VERSION = 1
@@ -81,7 +82,7 @@ class Optimizer(torch.optim.Optimizer):
         for probe in self._probes:
             probe.stepped_by(self)
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @never_compiled
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = None if closure is None else closure()
@@ -131,7 +132,8 @@ class Optimizer(torch.optim.Optimizer):
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if not hasattr(self, "_table_groups"):
-            super().add_param_group(param_group)
+            # The base class is being set up. Its own method would import PyTorch's compiler.
+            self.param_groups.append(param_group)
         elif self.dense is None:
             raise ConfigError("there is no dense optimizer to add parameters to.")
         else:

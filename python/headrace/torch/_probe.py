@@ -19,6 +19,7 @@ from torch.optim.optimizer import (
 
 from headrace._embedding.embeddings import Embeddings
 from headrace._errors import ConfigError
+from headrace.torch._compiler import never_compiled
 
 # Too small to add to any norm. As a float64, it is unscaled exactly by any float32.
 _UNIT = 2.0**-64
@@ -185,13 +186,13 @@ def probe_of(embeddings: Embeddings) -> Probe:
     return _PROBES[embeddings]
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@never_compiled
 def _after_any_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     for probe in list(_PROBES.values()):
         probe.after_step_of(optimizer)
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@never_compiled
 def _before_any_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     for probe in list(_PROBES.values()):
         probe.before_step_of(optimizer)

@@ -26,6 +26,7 @@ from headrace._train.run_folder import RunFolder
 from headrace._train.warm_start import TableTransfer, WarmStart
 from headrace.torch import models
 from headrace.torch._batches import TensorBatch
+from headrace.torch._compiler import eager_optimizer
 from headrace.torch._embedding import Embedding
 from headrace.torch._learner import read_dense
 from headrace.torch._matching import ByFeature, Matcher, State, input_orders, match_by_name
@@ -217,7 +218,7 @@ class Recommender(nn.Module):
                 else {"fused": True}
             )
             dense = (
-                _OPTIMIZERS[settings.optimizer](
+                eager_optimizer(_OPTIMIZERS[settings.optimizer])(
                     parameters, settings.lr, weight_decay=settings.weight_decay, **extra
                 )
                 if parameters
