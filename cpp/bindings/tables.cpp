@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "bindings/bindings.h"
+#include "headrace/base/detail/thread_pool.h"
 #include "headrace/base/error.h"
 #include "headrace/shard/embeddings.h"
 
@@ -152,6 +153,10 @@ void bind_configs(nb::module_& module) {
 void bind_tables(nb::module_& module) {
   bind_enums(module);
   bind_configs(module);
+  module.def("measure_work", [](const nb::callable& body) {
+    const Work work = measure_work([&] { body(); });
+    return std::tuple(work.total, work.critical_path);
+  });
   const nb::class_<Prepared> prepared_class(module, "Prepared");
   nb::class_<Lookup>(module, "Lookup")
       .def_prop_ro("num_rows", &Lookup::num_rows)

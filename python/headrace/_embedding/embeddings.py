@@ -19,7 +19,7 @@ from headrace._distributed.group import ALONE, Group, current_group
 from headrace._embedding import archive
 from headrace._embedding.config import Feature, Table
 from headrace._embedding.gpu import Gpu, TorchAllocator, gpu_of
-from headrace._embedding.inputs import as_ids, as_matrix, count_rows, feature_input
+from headrace._embedding.inputs import as_ids, as_matrix, count_rows, feature_inputs
 from headrace._embedding.lookup import Lookup, Prepared
 from headrace._embedding.manifest import describe_features, read_manifest
 from headrace._embedding.plan import describe_plan
@@ -207,7 +207,7 @@ class Embeddings:
             return Lookup(native, self._numbered, prepared)
 
     def _prepare(self, batch: Mapping[str, Any], training: bool, group: Group) -> Prepared:
-        inputs = [feature_input(batch, *column) for column in self._columns]
+        inputs = feature_inputs(batch, self._columns)
         native, requests, fraction = self._native.prepare(inputs), None, None
         if self._shards is not None:
             shared = (

@@ -61,6 +61,20 @@ def as_matrix(where: str, values: Any, shape: tuple[int, ...]) -> NDArray[np.flo
     return matrix.copy()
 
 
+def feature_inputs(
+    batch: Mapping[str, Any], features: Sequence[tuple[str, str, str | None]]
+) -> list[Input]:
+    """The input of each ``(name, column, weights)``.
+
+    Features that read the same columns get the same arrays, which C++ then deduplicates once.
+    """
+    inputs: dict[tuple[str, str | None], Input] = {}
+    for name, column, weights in features:
+        if (column, weights) not in inputs:
+            inputs[column, weights] = feature_input(batch, name, column, weights)
+    return [inputs[column, weights] for _, column, weights in features]
+
+
 def feature_input(batch: Mapping[str, Any], name: str, column: str, weights: str | None) -> Input:
     try:
         ids = batch.ids(column) if isinstance(batch, (Batch, BatchView)) else batch[column]

@@ -16,9 +16,11 @@
 #include <fstream>
 #include <memory>
 #include <mutex>
+#include <numeric>
 #include <system_error>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "headrace/base/detail/arithmetic.h"
 #include "headrace/base/detail/fork_guard.h"
@@ -203,6 +205,30 @@ bool run_on_team(int threads, Loop& loop) {
   return true;
 }
 
+thread_local std::optional<Work> measured;
+
+void measure_loop(Work& work, std::size_t count, const std::function<void(std::size_t)>& body) {
+  const std::size_t start = work.critical_path;
+  std::size_t end = start;
+  for (std::size_t index = 0; index < count; ++index) {
+    work.critical_path = start;
+    body(index);
+    end = std::max(end, work.critical_path);
+  }
+  work.critical_path = end;
+}
+
+// The sum of the sizes before each item, and then of all.
+std::vector<std::size_t> starts_of(std::span<const std::size_t> sizes) {
+  std::vector<std::size_t> starts(sizes.size() + 1);
+  std::partial_sum(sizes.begin(), sizes.end(), starts.begin() + 1);
+  return starts;
+}
+
+std::size_t item_at(const std::vector<std::size_t>& starts, std::size_t position) {
+  return static_cast<std::size_t>(std::ranges::upper_bound(starts, position) - starts.begin()) - 1;
+}
+
 int usable_cores() {
   cpu_set_t allowed;
   int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
@@ -243,6 +269,7 @@ void parallel_for(int threads, std::size_t count, const std::function<void(std::
     for (std::size_t index = 0; index < count; ++index) body(index);
     return;
   }
+  if (measured) return measure_loop(*measured, count, body);
   const auto loop = std::make_shared<Loop>(count, body);
   if (run_on_team(threads, *loop)) return loop->wait();
   const std::size_t helpers = std::min(static_cast<std::size_t>(threads), count) - 1;
@@ -254,6 +281,51 @@ void parallel_for(int threads, std::size_t count, const std::function<void(std::
   }
   loop->work();
   loop->wait();
+}
+
+void parallel_for_each(int threads, std::span<const std::size_t> counts,
+                       const std::function<void(std::size_t, std::size_t)>& body) {
+  const std::vector<std::size_t> starts = starts_of(counts);
+  parallel_for(threads, starts.back(), [&](std::size_t task) {
+    const std::size_t item = item_at(starts, task);
+    body(item, task - starts[item]);
+  });
+}
+
+void parallel_ranges(int threads, std::span<const std::size_t> sizes,
+                     const std::function<void(std::size_t, std::size_t, std::size_t)>& body) {
+  // Several tasks for each thread even out their costs, and none is too short to hand over.
+  constexpr std::size_t kTasksPerThread = 8;
+  constexpr std::size_t kMinTask = 1024;
+  const std::vector<std::size_t> starts = starts_of(sizes);
+  const std::size_t length = std::max(
+      kMinTask, ceil_div(starts.back(), kTasksPerThread * static_cast<std::size_t>(threads)));
+  parallel_for(threads, ceil_div(starts.back(), length), [&](std::size_t task) {
+    const std::size_t end = std::min((task + 1) * length, starts.back());
+    for (std::size_t first = task * length; first < end;) {
+      const std::size_t item = item_at(starts, first);
+      const std::size_t next = std::min(end, starts[item + 1]);
+      body(item, first - starts[item], next - starts[item]);
+      first = next;
+    }
+  });
+}
+
+Work measure_work(const std::function<void()>& body) {
+  measured.emplace();
+  try {
+    body();
+  } catch (...) {
+    measured.reset();
+    throw;
+  }
+  return std::exchange(measured, std::nullopt).value_or(Work{});
+}
+
+void count_work(std::size_t units) {
+  if (!measured) return;
+  measured->total += units;
+  measured->critical_path += units;
 }
 
 }  // namespace headrace

@@ -35,13 +35,35 @@ void for_missing(std::span<const std::int64_t> ids, std::span<const RowNumber> r
   }
 }
 
+// Writes the weights of the first `count` rows, and asks for `wanted_bytes` of those that follow.
+void load_rows(RowFormat format, std::span<const std::byte* const> rows, std::size_t count,
+               std::size_t wanted_bytes, float* out) {
+  with_best_isa([=] {
+    with_dim(format.dim, [=](auto dim) {
+      float* weights = out;
+      for (std::size_t i = 0; i < count; ++i, weights += dim) {
+        if (i + kAhead < rows.size()) prefetch(rows[i + kAhead], wanted_bytes);
+        if (format.precision != Precision::kFloat32) {
+          format.load_weights(rows[i], weights);
+          continue;
+        }
+        const auto* stored = reinterpret_cast<const float*>(rows[i]);
+        for_blocks(dim, [=](std::size_t start, auto size) {
+          Block<size>(stored + start).store(weights + start);
+        });
+      }
+    });
+  });
+}
+
 }  // namespace
 
 Table::Table(TableConfig settings, std::uint64_t seed, std::unique_ptr<const MappedRows> mapped)
     : AnyTable(std::move(settings), seed),
       mapped_(std::move(mapped)),
       rows_(format().bytes(),
-            config().spill_folder ? Mapping::in_folder(*config().spill_folder) : Mapping()) {}
+            config().spill_folder ? Mapping::in_folder(*config().spill_folder) : Mapping()),
+      zero_row_(format().bytes()) {}
 
 TableStats Table::stats() const {
   const std::size_t per_row = format().bytes() + (keeps_ages() ? 4 : 0) + (keeps_counts() ? 4 : 0) +
@@ -88,6 +110,7 @@ void Table::require_writable() const {
 }
 
 void Table::find(std::span<const std::int64_t> ids, std::span<RowNumber> rows) const {
+  count_work(ids.size());
   if (mapped_) {
     mapped_->find(ids, rows);
   } else {
@@ -96,53 +119,43 @@ void Table::find(std::span<const std::int64_t> ids, std::span<RowNumber> rows) c
 }
 
 void Table::gather(std::span<const RowNumber> rows, bool averaged, float* out) const {
-  if (!is_lazy()) return gather_stored(rows, out);
+  count_work(rows.size());
+  const RowFormat format = this->format();
+  const std::size_t wanted_bytes = !is_lazy() ? format.weight_bytes()
+                                   : averaged
+                                       ? format.bytes()
+                                       : format.state_offset() + kProximalAverage * sizeof(float);
   // In runs that stay in the nearest cache between the two passes.
-  std::array<const float*, 256> states;
-  for (std::size_t first = 0; first < rows.size(); first += states.size()) {
-    const auto run = rows.subspan(first, std::min(states.size(), rows.size() - first));
-    float* weights = out + first * format().dim;
-    gather_stored(run, weights);
-    std::ranges::transform(run, states.begin(), [this](RowNumber row) {
-      return row == kNoRow ? nullptr
-                           : reinterpret_cast<const float*>(rows_[row] + format().state_offset());
-    });
-    catch_up(proximal(), averaged, format().dim, {states.data(), run.size()}, weights);
+  constexpr std::size_t kRun = 256;
+  std::array<const std::byte*, kRun + kAhead> addresses;
+  std::array<const float*, kRun> states;
+  for (std::size_t first = 0; first < rows.size(); first += kRun) {
+    const std::size_t count = std::min(kRun, rows.size() - first);
+    const std::size_t known = std::min(addresses.size(), rows.size() - first);
+    locate(rows.subspan(first, known), addresses.data());
+    for (std::size_t i = 0; first == 0 && i < std::min(kAhead, known); ++i)
+      prefetch(addresses[i], wanted_bytes);
+    float* weights = out + first * format.dim;
+    load_rows(format, {addresses.data(), known}, count, wanted_bytes, weights);
+    if (!is_lazy()) continue;
+    for (std::size_t i = 0; i < count; ++i)
+      states[i] = reinterpret_cast<const float*>(addresses[i] + format.state_offset());
+    catch_up(proximal(), averaged, format.dim, {states.data(), count}, weights);
   }
 }
 
-void Table::gather_stored(std::span<const RowNumber> rows, float* out) const {
-  const RowFormat format = this->format();
-  const std::size_t wanted_bytes =
-      is_lazy() ? format.state_offset() + kProximalAverage * sizeof(float) : format.weight_bytes();
-  const auto gather_with = [=](auto address_of) {
-    float* weights = out;
-    for (const RowNumber row : rows.first(std::min(kAhead, rows.size()))) {
-      if (row != kNoRow) prefetch(address_of(row), wanted_bytes);
-    }
-    for (std::size_t i = 0; i < rows.size(); ++i, weights += format.dim) {
-      if (i + kAhead < rows.size() && rows[i + kAhead] != kNoRow) {
-        prefetch(address_of(rows[i + kAhead]), wanted_bytes);
-      }
-      if (rows[i] == kNoRow) {
-        for_blocks(format.dim,
-                   [=](std::size_t start, auto count) { Block<count>().store(weights + start); });
-      } else if (format.precision == Precision::kFloat32) {
-        const auto* stored = reinterpret_cast<const float*>(address_of(rows[i]));
-        for_blocks(format.dim, [=](std::size_t start, auto count) {
-          Block<count>(stored + start).store(weights + start);
-        });
-      } else {
-        format.load_weights(address_of(rows[i]), weights);
-      }
-    }
-  };
+void Table::locate(std::span<const RowNumber> rows, const std::byte** addresses) const {
+  const std::byte* zeros = zero_row_.data();
   if (mapped_) {
-    gather_with([this](RowNumber number) { return (*mapped_)[number]; });
-  } else {
-    with_best_isa([=, first = rows_[0], bytes = format.bytes()] {
-      gather_with([=](RowNumber number) { return first + number * bytes; });
-    });
+    for (const RowNumber row : rows) *addresses++ = row == kNoRow ? zeros : (*mapped_)[row];
+    return;
+  }
+  // Which ids have a row cannot be predicted, so this must not be a branch.
+  const std::array<const std::byte*, 2> bases{zeros, rows_[0]};
+  const std::size_t bytes = format().bytes();
+  for (const RowNumber row : rows) {
+    const auto exists = static_cast<std::size_t>(row != kNoRow);
+    *addresses++ = bases[exists] + exists * row * bytes;
   }
 }
 
@@ -158,6 +171,7 @@ void Table::admit(std::span<const Request> requests, std::int64_t step) {
     } catch (const std::bad_alloc&) {
       out_of_memory();
     }
+    count_work(2 * missing);
     admit_missing(requests, step);
   }
   if (!keeps_ages()) return;
@@ -192,6 +206,7 @@ void Table::admit_missing(std::span<const Request> requests, std::int64_t step) 
 }
 
 void Table::touch(const Request& request, std::int64_t step) {
+  count_work(request.rows.size());
   const bool counts = keeps_counts();
   for (std::size_t i = 0; i < request.rows.size(); ++i) {
     const RowNumber row = request.rows[i];
@@ -235,6 +250,7 @@ void Table::initialize_weights(std::int64_t id, RowNumber row, std::span<float> 
 
 void Table::update(std::span<const std::int64_t> ids, std::span<const RowNumber> rows,
                    const float* gradients, UpdateStep step) {
+  count_work(rows.size());
   step.run_steps = run_steps();
   if (knows_changes()) {
     for (const RowNumber row : rows) {
@@ -245,15 +261,20 @@ void Table::update(std::span<const std::int64_t> ids, std::span<const RowNumber>
     update_rounded(ids, rows, gradients, step);
     return;
   }
-  std::array<RowUpdate, 1024> updates;
+  const std::size_t dim = format().dim;
+  std::array<std::uint32_t, 1024> present;
+  std::array<RowUpdate, present.size()> updates;
   for (std::size_t next = 0; next < rows.size();) {
     std::size_t count = 0;
-    for (; next < rows.size() && count < updates.size(); ++next) {
-      if (rows[next] == kNoRow) continue;
-      auto* weights = reinterpret_cast<float*>(rows_[rows[next]]);
-      updates[count++] = {weights, weights + format().dim, gradients + next * format().dim};
+    for (; next < rows.size() && count < present.size(); ++next) {
+      present[count] = static_cast<std::uint32_t>(next);
+      count += rows[next] != kNoRow ? 1 : 0;
     }
-    update_rows(config().optimizer, step, format().dim, {updates.data(), count});
+    for (std::size_t i = 0; i < count; ++i) {
+      auto* weights = reinterpret_cast<float*>(rows_[rows[present[i]]]);
+      updates[i] = {weights, weights + dim, gradients + present[i] * dim};
+    }
+    update_rows(config().optimizer, step, dim, {updates.data(), count});
   }
 }
 

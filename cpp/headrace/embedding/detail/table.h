@@ -130,7 +130,7 @@ class Table final : public AnyTable {
   [[noreturn]] void out_of_memory() const override;
 
  private:
-  void gather_stored(std::span<const RowNumber> rows, float* out) const;
+  void locate(std::span<const RowNumber> rows, const std::byte** addresses) const;
   void admit_missing(std::span<const Request> requests, std::int64_t step);
   void touch(const Request& request, std::int64_t step);
   RowNumber add_row(std::int64_t id, std::int64_t step);
@@ -143,6 +143,8 @@ class Table final : public AnyTable {
   std::unique_ptr<const MappedRows> mapped_;
   IdIndex index_;
   RowStore rows_;
+  // What an id without a row reads.
+  std::vector<std::byte> zero_row_;
   RowMetadata metadata_;
   EvictionQueue by_age_;
   EvictionQueue by_frequency_;

@@ -28,6 +28,17 @@ template <class Body>
   for (; start < dim; ++start) body(start, Count<1>{});
 }
 
+/// Calls `body(dim)`, with a constant if `dim` is 1. Rows of a single weight, as a linear model has
+/// them, would otherwise spend most of their time on loop control.
+template <class Body>
+[[gnu::always_inline]] inline void with_dim(std::size_t dim, const Body& body) {
+  if (dim == 1) {
+    body(Count<1>{});
+  } else {
+    body(dim);
+  }
+}
+
 template <std::size_t N>
 struct VectorOf {
   using Type = float;

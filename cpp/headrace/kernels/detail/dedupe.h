@@ -12,4 +12,10 @@ namespace headrace {
 std::size_t dedupe(std::span<const std::int64_t> ids, std::int64_t* distinct,
                    std::uint32_t* indices);
 
+/// Whether the ids are from 0 to 255, as those of buckets are, and outnumber that range.
+bool are_small(std::span<const std::int64_t> ids);
+/// Like dedupe() for ids that are_small(), but in ascending order. They index an array directly.
+std::size_t dedupe_small(std::span<const std::int64_t> ids, std::int64_t* distinct,
+                         std::uint32_t* indices);
+
 }  // namespace headrace

@@ -1,94 +1,161 @@
 #include "headrace/kernels/detail/proximal.h"
 
+#include <algorithm>
 #include <array>
 
 #include "headrace/base/detail/isa.h"
+#include "headrace/kernels/detail/blocks.h"
 #include "headrace/kernels/detail/update.h"
 
 namespace headrace {
 namespace {
 
-// The factors of this many rows are worked out together, in vector registers.
+// The factors of this many rows are worked out together, in vector registers. Those loops are
+// kernels of their own: inlined among the others, GCC 12 leaves them scalar.
 constexpr std::size_t kBlockRows = 32;
 template <class T>
 using PerRow = std::array<T, kBlockRows>;
+
+// The optimizer state and the factors of a block of rows, each in an array of its own.
+struct Factors {
+  PerRow<float> squares{};
+  PerRow<std::uint32_t> last{};
+  PerRow<float> gradient_squares{};
+  PerRow<float> kept{};
+  PerRow<float> of_weight{};
+  PerRow<float> of_average{};
+  PerRow<float> rate{};
+  PerRow<float> shrink{};
+
+  void read(std::size_t i, const float* state) {
+    squares[i] = state[kProximalSquares];
+    last[i] = Proximal::last_step(state);
+  }
+
+  void set_kept(Proximal proximal) {
+    with_widest_isa([=, this] {
+      const Proximal settings = proximal;
+      for (std::size_t i = 0; i < kBlockRows; ++i) kept[i] = settings.kept(squares[i], last[i]);
+    });
+  }
+
+  void set_average(Proximal proximal) {
+    with_widest_isa([=, this] {
+      const Proximal settings = proximal;
+      for (std::size_t i = 0; i < kBlockRows; ++i) {
+        const Proximal::Blend blend = settings.average(squares[i], last[i]);
+        of_weight[i] = blend.of_weight;
+        of_average[i] = blend.of_average;
+      }
+    });
+  }
+
+  // Leaves the new sums in `squares`.
+  void set_step(Proximal proximal, std::size_t dim) {
+    with_widest_isa([=, this] {
+      const Proximal settings = proximal;
+      const auto count = static_cast<float>(dim);
+      for (std::size_t i = 0; i < kBlockRows; ++i) {
+        const Proximal::Step step = settings.step(squares[i], last[i], gradient_squares[i] / count);
+        squares[i] = step.squares;
+        kept[i] = step.kept;
+        of_weight[i] = step.average.of_weight;
+        of_average[i] = step.average.of_average;
+        rate[i] = step.rate;
+        shrink[i] = step.shrink;
+      }
+    });
+  }
+};
+
+// Calls `body(k)` for each element of a row, in vector registers. The arrays must not overlap.
+template <class Body>
+[[gnu::always_inline]] inline void for_elements(std::size_t dim, const Body& body) {
+  for_blocks(dim, [&](std::size_t start, auto count) {
+#pragma GCC ivdep
+#pragma GCC unroll 1
+    for (std::size_t k = 0; k < decltype(count)::value; ++k) body(start + k);
+  });
+}
+
+template <class Dim>
+void read_gradients(Rule rule, Dim dim, std::span<const RowUpdate> block, Factors& factors) {
+  for (std::size_t i = 0; i < block.size(); ++i) {
+    factors.gradient_squares[i] = rule.sum_of_squares(block[i].weights, block[i].gradient, dim);
+    factors.read(i, block[i].state);
+  }
+}
+
+// Meanwhile it asks for the rows of the `next` block.
+template <class Dim>
+void step_rows(Rule rule, Dim dim, std::span<const RowUpdate> block,
+               std::span<const RowUpdate> next, const Factors& factors) {
+  const float average_rate = rule.proximal.average_rate();
+  for (std::size_t i = 0; i < block.size(); ++i) {
+    if (i < next.size()) prefetch(next[i].weights, (2 * dim + kProximalAverage) * sizeof(float));
+    const Proximal::Step step{
+        factors.squares[i], factors.kept[i],   {factors.of_weight[i], factors.of_average[i]},
+        factors.rate[i],    factors.shrink[i], average_rate};
+    const RowUpdate row = block[i];
+    for_elements(dim, [&](std::size_t k) {
+      step(row.weights[k], row.state[kProximalAverage + k],
+           rule.gradient(row.gradient[k], row.weights[k]));
+    });
+    rule.proximal.note(step, row.state);
+  }
+}
+
+template <class T>
+std::span<T> block_at(std::span<T> all, std::size_t first) {
+  first = std::min(first, all.size());
+  return all.subspan(first, std::min(kBlockRows, all.size() - first));
+}
 
 }  // namespace
 
 void catch_up(const Proximal& proximal, bool averaged, std::size_t dim,
               std::span<const float* const> states, float* weights) {
-  with_best_isa([=] {
-    for (std::size_t first = 0; first < states.size(); first += kBlockRows) {
-      const auto block = states.subspan(first, std::min(kBlockRows, states.size() - first));
-      PerRow<float> squares{};
-      PerRow<std::uint32_t> last{};
-      for (std::size_t i = 0; i < block.size(); ++i) {
-        if (block[i] == nullptr) continue;
-        squares[i] = block[i][kProximalSquares];
-        last[i] = Proximal::last_step(block[i]);
-      }
-      float* row = weights + first * dim;
-      if (averaged) {
-        PerRow<Proximal::Blend> blends;
-        for (std::size_t i = 0; i < kBlockRows; ++i)
-          blends[i] = proximal.average(squares[i], last[i]);
-        for (std::size_t i = 0; i < block.size(); ++i, row += dim) {
-          if (last[i] == 0) continue;
-          for (std::size_t k = 0; k < dim; ++k)
-            row[k] = blends[i](row[k], block[i][kProximalAverage + k]);
-        }
-      } else {
-        PerRow<float> kept;
-        for (std::size_t i = 0; i < kBlockRows; ++i) kept[i] = proximal.kept(squares[i], last[i]);
-        for (std::size_t i = 0; i < block.size(); ++i, row += dim) {
-          for (std::size_t k = 0; k < dim; ++k) row[k] *= kept[i];
-        }
-      }
+  static constexpr std::array<float, kProximalAverage> kFreshState{};
+  Factors factors;
+  for (std::size_t first = 0; first < states.size(); first += kBlockRows) {
+    const auto block = block_at(states, first);
+    for (std::size_t i = 0; i < block.size(); ++i)
+      factors.read(i, block[i] == nullptr ? kFreshState.data() : block[i]);
+    if (averaged) {
+      factors.set_average(proximal);
+    } else {
+      factors.set_kept(proximal);
     }
-  });
+    with_widest_isa([&] {
+      with_dim(dim, [&](auto width) {
+        float* row = weights + first * width;
+        for (std::size_t i = 0; i < block.size(); ++i, row += width) {
+          if (!averaged) {
+            for_elements(width, [row, kept = factors.kept[i]](std::size_t k) { row[k] *= kept; });
+          } else if (factors.last[i] != 0) {
+            const Proximal::Blend blend{factors.of_weight[i], factors.of_average[i]};
+            const float* average = block[i] + kProximalAverage;
+            for_elements(width, [=](std::size_t k) { row[k] = blend(row[k], average[k]); });
+          }
+        }
+      });
+    });
+  }
 }
 
-void update_proximal(const Rule& settings, std::size_t dim, std::span<const RowUpdate> rows) {
-  with_best_isa([=, rule = settings] {
-    const auto fetch = [=](std::size_t i) {
-      if (i < rows.size()) prefetch(rows[i].weights, (2 * dim + kProximalAverage) * sizeof(float));
-    };
-    for (std::size_t i = 0; i < kBlockRows; ++i) fetch(i);
-    for (std::size_t first = 0; first < rows.size(); first += kBlockRows) {
-      const auto block = rows.subspan(first, std::min(kBlockRows, rows.size() - first));
-      PerRow<float> squares{};
-      PerRow<float> mean_squares{};
-      PerRow<std::uint32_t> last{};
-      for (std::size_t i = 0; i < block.size(); ++i) {
-        mean_squares[i] = rule.mean_square(block[i].weights, block[i].gradient, dim);
-        squares[i] = block[i].state[kProximalSquares];
-        last[i] = Proximal::last_step(block[i].state);
-      }
-      std::array<PerRow<float>, 6> parts;
-      for (std::size_t i = 0; i < kBlockRows; ++i) {
-        const Proximal::Step step = rule.proximal.step(squares[i], last[i], mean_squares[i]);
-        parts[0][i] = step.squares;
-        parts[1][i] = step.kept;
-        parts[2][i] = step.average.of_weight;
-        parts[3][i] = step.average.of_average;
-        parts[4][i] = step.rate;
-        parts[5][i] = step.shrink;
-      }
-      const float average_rate = rule.proximal.step(0, 0, 0).average_rate;
-      for (std::size_t i = 0; i < block.size(); ++i) {
-        fetch(first + kBlockRows + i);
-        const Proximal::Step step{parts[0][i], parts[1][i], {parts[2][i], parts[3][i]},
-                                  parts[4][i], parts[5][i], average_rate};
-        const RowUpdate row = block[i];
-        // The three arrays never overlap.
-#pragma GCC ivdep
-        for (std::size_t k = 0; k < dim; ++k)
-          step(row.weights[k], row.state[kProximalAverage + k],
-               rule.gradient(row.gradient[k], row.weights[k]));
-        rule.proximal.note(step, row.state);
-      }
-    }
-  });
+void update_proximal(const Rule& rule, std::size_t dim, std::span<const RowUpdate> rows) {
+  for (const RowUpdate& row : block_at(rows, 0))
+    prefetch(row.weights, (2 * dim + kProximalAverage) * sizeof(float));
+  Factors factors;
+  for (std::size_t first = 0; first < rows.size(); first += kBlockRows) {
+    const auto block = block_at(rows, first);
+    const auto next = block_at(rows, first + kBlockRows);
+    with_widest_isa(
+        [&] { with_dim(dim, [&](auto width) { read_gradients(rule, width, block, factors); }); });
+    factors.set_step(rule.proximal, dim);
+    with_widest_isa(
+        [&] { with_dim(dim, [&](auto width) { step_rows(rule, width, block, next, factors); }); });
+  }
 }
 
 }  // namespace headrace

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <bit>
 #include <cfloat>
 #include <cmath>
@@ -27,13 +26,23 @@ inline constexpr std::size_t kProximalAverage = 2;
 inline constexpr float kLn2 = std::numbers::ln2_v<float>;
 inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 
+/// `condition ? a : b` on the bits. Compilers turn a plain choice into branches, and then no longer
+/// work out several rows in one vector register.
+HEADRACE_SHARED inline float choose(bool condition, float a, float b) {
+  const std::uint32_t mask = 0U - static_cast<std::uint32_t>(condition);
+  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(a) & mask) |
+                              (std::bit_cast<std::uint32_t>(b) & ~mask));
+}
+HEADRACE_SHARED inline float at_least(float x, float low) { return choose(x < low, low, x); }
+HEADRACE_SHARED inline float at_most(float x, float high) { return choose(high < x, high, x); }
+
 /// ln(1 + x) for x >= 0, within 1e-6. The library's would differ between the host and the device.
 HEADRACE_SHARED inline float log_one_plus(float x) {
   constexpr std::uint32_t kRootOfHalf = 0x3F3504F3;
   const auto bits = std::bit_cast<std::uint32_t>(1 + x);
   const std::uint32_t exponent = (bits - kRootOfHalf) >> 23;
   const auto mantissa = std::bit_cast<float>(bits - (exponent << 23));
-  const float above_one = exponent == 0 ? x : mantissa - 1;
+  const float above_one = choose(exponent == 0, x, mantissa - 1);
   const float s = above_one / (2 + above_one);
   const float s2 = s * s;
   return static_cast<float>(static_cast<std::int32_t>(exponent)) * kLn2 +
@@ -43,13 +52,13 @@ HEADRACE_SHARED inline float log_one_plus(float x) {
 /// exp(-z) for z >= 0, within 1e-5. It is 0 long before it would be subnormal.
 HEADRACE_SHARED inline float exp_minus(float z) {
   constexpr float kLargest = 30;
-  const float bounded = z < kLargest ? z : kLargest;
+  const float bounded = choose(z < kLargest, z, kLargest);
   // NOLINTNEXTLINE(bugprone-incorrect-roundings)
   const auto halvings = static_cast<std::int32_t>(bounded * kLog2E + 0.5F);
   const float x = static_cast<float>(halvings) * kLn2 - bounded;
   const float near_one =
       1 + x * (1 + x * (0.5F + x * (1.0F / 6 + x * (1.0F / 24 + x * (1.0F / 120)))));
-  return z < kLargest ? near_one * std::bit_cast<float>((127 - halvings) << 23) : 0;
+  return choose(z < kLargest, near_one * std::bit_cast<float>((127 - halvings) << 23), 0);
 }
 
 /// One table's settings, after `steps` steps of this run.
@@ -104,8 +113,8 @@ struct Proximal {
     const float per_step = log_one_plus(x);
     const float z = count * per_step;
     // The plain mean of the shrinking weights over the missed steps, as a share of the stored ones.
-    const float plain = z < 0.05F ? 1 - (z + per_step) / 2 + z * z / 6
-                                  : (1 - exp_minus(z)) / std::max(count * x, FLT_MIN);
+    const float plain = choose(z < 0.05F, 1 - (z + per_step) / 2 + z * z / 6,
+                               (1 - exp_minus(z)) / at_least(count * x, FLT_MIN));
     // The average weighs step t by t^4. That is estimated from the mean and the variance of the
     // steps, each counted by what the weights then had left, and compared with no shrinking.
     const float start = to_float(last) / now;
@@ -116,21 +125,24 @@ struct Proximal {
              2 * span * span * span * span * variance * variance;
     };
     const float tilt = moment((6 + z) / (12 + z * (4 + z)), 1 / (12 + z * z)) /
-                       std::max(moment(0.5F, 1.0F / 12), FLT_MIN);
+                       at_least(moment(0.5F, 1.0F / 12), FLT_MIN);
     const float share = newest_share(span);
-    return last == 0 ? Blend{1, 0} : Blend{share * plain * tilt, 1 - share};
+    return {choose(last == 0, 1, share * plain * tilt), choose(last == 0, 0, 1 - share)};
   }
 
   /// The next step, for a row whose gradient has this mean square.
   HEADRACE_SHARED Step step(float squares, std::uint32_t last, float mean_square) const {
-    const float after = std::min(beta * squares + mean_square, FLT_MAX);
+    const float after = at_most(beta * squares + mean_square, FLT_MAX);
     return {after,
             kept(squares, last),
             average(squares, last),
             lr / root(after),
             1 / (1 + penalty(after)),
-            newest_share(1 / to_float(steps + 1))};
+            average_rate()};
   }
+
+  /// How far the next step moves a row's average towards its weights.
+  HEADRACE_SHARED float average_rate() const { return newest_share(1 / to_float(steps + 1)); }
 
   /// Ends that step.
   HEADRACE_SHARED void note(const Step& taken, float* state) const {
@@ -149,13 +161,13 @@ struct Proximal {
     return span * (5 - span * (10 - span * (10 - span * (5 - span))));
   }
   HEADRACE_SHARED float missed(std::uint32_t last) const {
-    return last == 0 ? 0 : to_float(steps - last);
+    return choose(last == 0, 0, to_float(steps - last));
   }
   HEADRACE_SHARED float root(float squares) const {
-    return std::max(std::sqrt(squares) + eps, 1e-20F);
+    return at_least(std::sqrt(squares) + eps, 1e-20F);
   }
   HEADRACE_SHARED float penalty(float squares) const {
-    return std::min(lr * l2 / root(squares), 1e9F);
+    return at_most(lr * l2 / root(squares), 1e9F);
   }
 };
 

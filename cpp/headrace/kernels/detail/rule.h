@@ -43,10 +43,10 @@ struct Rule {
     weight -= lr * (value / root(squares));
   }
 
-  /// What row-wise Adagrad adds to its accumulator. The order of the sum suits vector registers.
+  /// Of a row's gradient. The order of the sum suits vector registers.
   template <class Weights>
-  HEADRACE_SHARED float mean_square(const Weights& weights, const float* raw,
-                                    std::size_t dim) const {
+  HEADRACE_SHARED float sum_of_squares(const Weights& weights, const float* raw,
+                                       std::size_t dim) const {
     const auto square = [&](std::size_t i) {
       const float value = gradient(raw[i], weights[i]);
       return value * value;
@@ -59,7 +59,14 @@ struct Rule {
     float total =
         ((sums[0] + sums[4]) + (sums[1] + sums[5])) + ((sums[2] + sums[6]) + (sums[3] + sums[7]));
     for (std::size_t i = whole; i < dim; ++i) total += square(i);
-    return total / static_cast<float>(dim);
+    return total;
+  }
+
+  /// What row-wise Adagrad adds to its accumulator.
+  template <class Weights>
+  HEADRACE_SHARED float mean_square(const Weights& weights, const float* raw,
+                                    std::size_t dim) const {
+    return sum_of_squares(weights, raw, dim) / static_cast<float>(dim);
   }
 
   HEADRACE_SHARED void row_wise_adagrad(float& weight, float row_root, float raw) const {

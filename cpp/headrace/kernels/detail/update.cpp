@@ -26,7 +26,7 @@ void for_elements(RowUpdate row, std::size_t dim, Change change) {
 
 template <class Update>
 void for_rows(std::span<const RowUpdate> rows, std::size_t row_floats, Update update) {
-  with_best_isa([=] {
+  with_widest_isa([=] {
     const auto fetch = [=](std::size_t i) {
       if (i < rows.size()) prefetch(rows[i].weights, row_floats * sizeof(float));
     };

@@ -37,6 +37,6 @@ Rule rule_of(const Optimizer& optimizer, UpdateStep step);
 void update_rows(const Optimizer& optimizer, UpdateStep step, std::size_t dim,
                  std::span<const RowUpdate> rows);
 /// The part of update_rows() for OptimizerKind::kProximal.
-void update_proximal(const Rule& settings, std::size_t dim, std::span<const RowUpdate> rows);
+void update_proximal(const Rule& rule, std::size_t dim, std::span<const RowUpdate> rows);
 
 }  // namespace headrace

@@ -32,6 +32,7 @@ void in_turns(const Route& route, std::size_t first, std::size_t end, const Work
   for (std::size_t bag = 0; bag < bags; bag += turn) {
     for (std::size_t index = first; index < end; ++index) {
       const Segment& segment = route.segments[index];
+      if (bag == 0) count_work(segment.num_ids());
       work(index, segment.first_bag + bag, segment.bags(bag, turn));
     }
   }

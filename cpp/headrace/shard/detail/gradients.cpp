@@ -1,6 +1,7 @@
 #include "headrace/shard/detail/gradients.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <span>
 #include <utility>
@@ -54,6 +55,7 @@ void merge_part(std::span<Gradient* const> gradients, std::size_t part, std::siz
       entry = {entry.row + 1, entry.values + dim};
     }
   }
+  count_work(capacity + count);
   const std::size_t num_distinct = dedupe({ids, count}, distinct, indices);
   std::fill_n(firsts, num_distinct, UINT32_MAX);
   with_best_isa([=] {
@@ -101,8 +103,20 @@ void Gradient::drop(std::size_t index) {
 }
 
 void Gradient::drop_missing_and_measure() {
-  for (std::size_t i = 0; i < size(); ++i) {
-    if (rows.as<RowNumber>()[i] == kNoRow) drop(i);
+  count_work(size());
+  // Which entries have a row cannot be predicted, so they are listed without a branch.
+  const std::span<const RowNumber> numbers = rows.as<RowNumber>();
+  std::array<std::size_t, 256> missing;
+  for (std::size_t next = 0; next < numbers.size();) {
+    std::size_t count = 0;
+    for (; next < numbers.size() && count < missing.size(); ++next) {
+      missing[count] = next;
+      count += numbers[next] == kNoRow ? 1 : 0;
+    }
+    for (const std::size_t i : std::span(missing).first(count)) {
+      float* entry = &values.as<float>()[i * dim];
+      for_blocks(dim, [=](std::size_t start, auto size) { Block<size>().store(entry + start); });
+    }
   }
   squared_norm = headrace::squared_norm(values.as<float>());
 }
@@ -158,6 +172,7 @@ void PendingGradients::merge() {
   if (!tasks.empty()) {
     for_each([&](Gradient& gradient) {
       if (tables[gradient.table].size() < 2) return;
+      count_work(gradient.size());
       gradient.squared_norm = headrace::squared_norm(gradient.values.as<float>());
     });
   }

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "headrace/base/detail/arithmetic.h"
@@ -160,9 +162,59 @@ void fill(const FeatureLayout& layout, const FeatureInput& input, Segment& segme
     ids = kept.as<std::int64_t>();
   }
   if (layout.dedupes_on_device(feature.table)) return append(ids, segment.ids);
-  const std::size_t distinct = dedupe(ids, segment.ids.reset<std::int64_t>(ids.size()),
-                                      segment.indices.reset<std::uint32_t>(ids.size()));
-  segment.ids.resize(distinct * sizeof(std::int64_t));
+  auto* distinct = segment.ids.reset<std::int64_t>(ids.size());
+  auto* indices = segment.indices.reset<std::uint32_t>(ids.size());
+  const std::size_t count =
+      are_small(ids) ? dedupe_small(ids, distinct, indices) : dedupe(ids, distinct, indices);
+  segment.ids.resize(count * sizeof(std::int64_t));
+}
+
+template <class T>
+bool is_same_array(std::span<const T> a, std::span<const T> b) {
+  return a.data() == b.data() && a.size() == b.size();
+}
+
+bool is_same_input(const FeatureInput& a, const FeatureInput& b) {
+  const std::span<const float> none;
+  return is_same_array(a.ids, b.ids) &&
+         std::ranges::equal(a.offsets, b.offsets, is_same_array<std::int64_t>) &&
+         is_same_array(a.weights.value_or(none), b.weights.value_or(none));
+}
+
+// Whether two features make the same distinct ids and bags of the same input.
+bool route_alike(const FeatureLayout& layout, std::size_t a, std::size_t b) {
+  const auto settings = [&](std::size_t index) {
+    const FeatureConfig& config = layout.features[index].config;
+    const std::size_t table = layout.features[index].table;
+    return std::tuple(config.pooling, config.inner_pooling, config.max_length, config.ragged,
+                      layout.tables[table].fixed_rows, layout.tables[table].id_mapping,
+                      layout.dedupes_on_device(table));
+  };
+  return settings(a) == settings(b);
+}
+
+// Sets each segment's `original`, and returns for each segment those that repeat it.
+std::vector<std::vector<Segment*>> find_repeats(std::span<const FeatureInput> inputs,
+                                                Route& route) {
+  std::vector<std::vector<Segment*>> repeats(route.segments.size());
+  std::multimap<std::pair<const std::int64_t*, std::size_t>, std::size_t> originals;
+  for (std::size_t index = 0; index < route.segments.size(); ++index) {
+    Segment& segment = route.segments[index];
+    const std::pair key(inputs[segment.feature].ids.data(), segment.first_row);
+    const auto [first, end] = originals.equal_range(key);
+    const auto same = std::find_if(first, end, [&](const auto& entry) {
+      const std::size_t other = route.segments[entry.second].feature;
+      return is_same_input(inputs[other], inputs[segment.feature]) &&
+             route_alike(*route.layout, other, segment.feature);
+    });
+    if (same == end) {
+      originals.emplace(key, index);
+    } else {
+      segment.original = &route.segments[same->second];
+      repeats[same->second].push_back(&segment);
+    }
+  }
+  return repeats;
 }
 
 void measure_sequence(const FeatureConfig& feature, const FeatureInput& input,
@@ -245,6 +297,7 @@ Segment::Segment(std::size_t feature_index, const std::shared_ptr<BufferPool>& p
     : feature(feature_index), ids(pool), indices(pool), rows(pool) {}
 
 Bags Segment::bags() const {
+  if (original != nullptr) return original->bags();
   return {num_bags, data_or_null<std::uint32_t>(indices), data_or_null<std::uint32_t>(starts),
           data_or_null<float>(weights), data_or_null<float>(divisors)};
 }
@@ -258,10 +311,12 @@ Bags Segment::bags(std::size_t first, std::size_t count) const {
 }
 
 void Segment::count_occurrences() {
-  const std::size_t distinct = ids.as<std::int64_t>().size();
+  count_work(num_ids());
+  const std::size_t distinct = num_distinct();
   auto* out = counts.reset<std::uint32_t>(distinct);
   std::fill_n(out, distinct, 0);
-  for (const std::uint32_t index : indices.as<std::uint32_t>()) ++out[index];
+  const Buffer& occurrences = original == nullptr ? indices : original->indices;
+  for (const std::uint32_t index : occurrences.as<std::uint32_t>()) ++out[index];
 }
 
 void Route::for_segments(int threads, const std::function<void(std::size_t)>& work) const {
@@ -337,9 +392,13 @@ std::shared_ptr<Route> make_route(std::shared_ptr<const FeatureLayout> layout,
       measure_sequence(config, inputs[feature], route->sequences[feature].offsets);
   }
   cut_segments(inputs, *route, pool);
+  const std::vector<std::vector<Segment*>> repeats = find_repeats(inputs, *route);
   route->for_segments(threads, [&](std::size_t index) {
     Segment& segment = route->segments[index];
+    if (segment.original != nullptr) return;
     fill(*route->layout, inputs[segment.feature], segment, pool);
+    for (Segment* repeat : repeats[index])
+      append<std::int64_t>(segment.ids.as<std::int64_t>(), repeat->ids);
   });
   return route;
 }

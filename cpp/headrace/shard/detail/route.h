@@ -51,8 +51,10 @@ struct Segment {
   Bags bags(std::size_t first, std::size_t count) const;
   /// Sets `counts`.
   void count_occurrences();
+  std::size_t num_distinct() const { return ids.as<std::int64_t>().size(); }
   std::size_t num_ids() const {
-    return indices.empty() ? ids.as<std::int64_t>().size() : indices.as<std::uint32_t>().size();
+    if (original != nullptr) return original->num_ids();
+    return indices.empty() ? num_distinct() : indices.as<std::uint32_t>().size();
   }
 
   std::size_t feature;
@@ -64,6 +66,9 @@ struct Segment {
 
   /// The distinct ids.
   Buffer ids;
+  /// An earlier segment with the same input and bags, as a wide weight's is to its vector's. This
+  /// one then has a copy of its `ids`, and uses its arrays of Bags.
+  const Segment* original = nullptr;
   /// The arrays of Bags. A buffer is empty where Bags has a null pointer.
   Buffer indices;
   Buffer starts;
