@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from race import race
 from usage import MIB, in_new_process, peak, resident
 from workloads import zipf_ids
 
-DIM, STEP = 8, 100_000
+DIM, STEP, FILE_ROUNDS = 8, 100_000, 3
 
 
 def filled(ids: int, options: dict[str, Any]) -> hr.Embeddings:
@@ -37,12 +38,13 @@ def growth(ids: int, options: dict[str, Any]) -> str:
     return f"{per_row - payload:.1f} bytes per row beyond {payload} at the peak, over {rows:,} rows"
 
 
-def files(ids: int) -> str:
-    def timed(work: Callable[[], object]) -> float:
-        start = time.perf_counter()
-        work()
-        return time.perf_counter() - start
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
+
+def files(ids: int) -> str:
     def drop_from_cache(paths: list[Path]) -> None:
         for path in paths:
             with path.open("rb") as file:
@@ -60,20 +62,41 @@ def files(ids: int) -> str:
                 pass
 
     embeddings, block = filled(ids, {}), bytearray(os.urandom(4 * MIB))
-    with tempfile.TemporaryDirectory() as folder:
-        saved, plain, before = Path(folder, "tables"), Path(folder, "plain"), resident()
-        save = timed(lambda: embeddings.save(saved))
-        added = peak() - before
-        size = sum(path.stat().st_size for path in saved.iterdir())
-        write = timed(write_plainly)
-        embeddings = filled(0, {})
-        drop_from_cache([plain, *saved.iterdir()])
-        load, read = timed(lambda: embeddings.load(saved)), timed(read_plainly)
+    before, rounds = resident(), list[tuple[float, ...]]()
+    # The first round warms up, and measures memory.
+    for _ in range(1 + FILE_ROUNDS):
+        with tempfile.TemporaryDirectory() as folder:
+            saved, plain = Path(folder, "tables"), Path(folder, "plain")
+            save = timed(partial(embeddings.save, saved))
+            if not rounds:
+                added = peak() - before
+            size = sum(path.stat().st_size for path in saved.iterdir())
+            drop_from_cache(list(saved.iterdir()))
+            write = timed(write_plainly)
+            drop_from_cache([plain])
+            read = timed(read_plainly)
+            drop_from_cache([plain])
+            embeddings = filled(0, {})
+            load = timed(partial(embeddings.load, saved))
+        rounds.append((size / save, write / save, size / load, read / load))
+    saving, of_write, loading, of_read = np.median(rounds[1:], axis=0)
     return (
-        f"{size / MIB:,.0f} MiB: save {size / save / MIB:,.0f} MiB/s ({write / save:.2f}x a plain "
-        f"write) in {added / MIB:,.0f} MiB more, load {size / load / MIB:,.0f} MiB/s "
-        f"({read / load:.2f}x a plain read)"
+        f"{size / MIB:,.0f} MiB: save {saving / MIB:,.0f} MiB/s ({of_write:.2f}x a plain write) "
+        f"in {added / MIB:,.0f} MiB more, load {loading / MIB:,.0f} MiB/s "
+        f"({of_read:.2f}x a plain read)"
     )
+
+
+def small_tables(count: int = 2000) -> str:
+    names = [f"f{i}" for i in range(count)]
+    embeddings = hr.Embeddings(
+        {name: hr.Table(16) for name in names}, {name: hr.Feature(name) for name in names}
+    )
+    embeddings.lookup(dict.fromkeys(names, np.arange(50)))
+    with tempfile.TemporaryDirectory() as folder:
+        save = timed(lambda: embeddings.save(folder))
+        load = timed(lambda: embeddings.load(folder))
+    return f"{count:,} tables of 50 rows: save {save:.2f} s, load {load:.2f} s"
 
 
 def steps_over(features: int, batch_size: int = 2048, rows: int = 1000) -> Callable[[], int]:
@@ -101,6 +124,7 @@ def main(ids: int) -> None:
     for title, options in (("growing", {}), ("with ages, counts and eviction", bounded)):
         print(f"{title}: {in_new_process(growth, ids, options)}", flush=True)
     print(in_new_process(files, ids // 4))
+    print(small_tables())
 
 
 if __name__ == "__main__":

@@ -90,6 +90,7 @@ void bind_saving(nb::module_& module) {
       nb::arg("embeddings"), nb::arg("folder"), nb::kw_only(), nb::arg("id"),
       nb::arg("parent").none(), nb::arg("known_changes"), nb::arg("restart_changes"),
       nb::arg("sync"), nb::arg("table_settings"), nb::arg("feature_settings"), WithoutGil());
+  module.def("sync_paths", [](const std::vector<Path>& paths) { sync_paths(paths); }, WithoutGil());
   module.def("abandon_save", abandon_save, WithoutGil());
 }
 

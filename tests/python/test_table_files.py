@@ -95,6 +95,43 @@ def test_parts_are_safetensors_files_cut_by_hash(tmp_path):
         assert np.array_equal(opened.read("t", ids)[:, 0], ids)
 
 
+@pytest.mark.parametrize("threads", [1, 5])
+def test_parts_load_side_by_side_with_their_candidates(tmp_path, threads):
+    def declared():
+        table = hr.Table(1, hr.SGD(1), admit_after=2, max_candidates=10**6)
+        return hr.Embeddings({"t": table}, {"x": hr.Feature("t")}, threads=threads)
+
+    saved, loaded, ids = declared(), declared(), np.arange(1_100_000)
+    saved.write("t", ids[::2], ids[::2, None])
+    saved.lookup({"x": ids[1::2]})
+    saved.save(tmp_path)
+    loaded.load(tmp_path)
+    assert len(list(tmp_path.glob("*.safetensors"))) == 3
+    np.testing.assert_array_equal(loaded.read("t", ids[::2]), ids[::2, None])
+    loaded.lookup({"x": np.arange(1_200_000)})
+    np.testing.assert_array_equal(loaded.ids("t"), ids)
+
+
+def unmix(value):
+    """The inverse of SplitMix64's finaliser."""
+    for shift, factor in ((31, 0x94D049BB133111EB), (27, 0xBF58476D1CE4E5B9), (30, 1)):
+        value ^= value >> shift ^ value >> 2 * shift
+        value = value * pow(factor, -1, 2**64) % 2**64
+    return value
+
+
+@pytest.mark.parametrize("offset", [0, 0x9E3779B97F4A7C15], ids=["in_files", "in_the_index"])
+def test_ids_whose_hashes_crowd_at_the_end(tmp_path, offset):
+    ids = [(unmix(2**64 - 1 - i) - offset) % 2**64 for i in range(3000)]
+    ids = np.array(ids, np.uint64).view(np.int64)
+    saved, loaded = one_table(1), one_table(1)
+    saved.write("t", ids, np.arange(3000)[:, None])
+    saved.save(tmp_path)
+    loaded.load(tmp_path)
+    assert loaded.stats()["t"]["rows"] == 3000
+    np.testing.assert_array_equal(loaded.read("t", ids), np.arange(3000)[:, None])
+
+
 def flip(position):
     def damage(path):
         content = bytearray(path.read_bytes())

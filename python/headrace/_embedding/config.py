@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, asdict, dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from headrace import _arguments, _core
@@ -131,9 +131,9 @@ class Table:
         )
 
     def _to_json(self) -> dict[str, Any]:
-        settings = asdict(self)
-        settings["optimizer"]["kind"] = self.optimizer._kind
-        settings["initializer"]["kind"] = self.initializer._kind
+        settings = dict(vars(self))
+        settings["optimizer"] = vars(self.optimizer) | {"kind": self.optimizer._kind}
+        settings["initializer"] = vars(self.initializer) | {"kind": self.initializer._kind}
         # These belong to one machine.
         del settings["spill_folder"], settings["device"], settings["device_memory"]
         return settings

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -51,4 +50,4 @@ def read_manifest(folder: StrPath) -> Manifest:
 
 
 def describe_features(features: Mapping[str, Feature]) -> dict[str, dict[str, Any]]:
-    return {name: asdict(feature) for name, feature in features.items()}
+    return {name: dict(vars(feature)) for name, feature in features.items()}

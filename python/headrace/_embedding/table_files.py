@@ -89,7 +89,7 @@ class TableFiles:
                 table_settings=json.dumps(settings),
                 feature_settings=json.dumps(describe_features(self._features)),
             )
-            return shard, shard.text()
+            return shard, shard.text() if self.group.rank > 0 else ""
 
         try:
             own, text = self.group.jointly("save()", write)

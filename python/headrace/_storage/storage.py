@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from headrace import _core
 from headrace._arguments import StrPath
 from headrace._errors import ConfigError
 from headrace._storage.durable import locked, replacing, sync
@@ -51,9 +52,8 @@ class LocalStorage(Storage):
             draft.write_bytes(content)
 
     def persist(self, folder: str, files: Iterable[str]) -> None:
-        with self.doing("write", folder):
-            for file in files:
-                sync(self.draft(folder) / file)
+        draft = self.draft(folder)
+        _core.sync_paths([draft / file for file in files])
 
     def commit(self, folder: str, marker: str) -> None:
         draft = self.draft(folder)

@@ -4,12 +4,16 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <fstream>
+#include <future>
 #include <random>
 #include <system_error>
+#include <vector>
 
+#include "headrace/base/detail/arithmetic.h"
 #include "headrace/base/error.h"
 #include "headrace/checkpoint/detail/seal.h"
 
@@ -60,6 +64,21 @@ void sync_path(const fs::path& path) {
   const int code = fsync(descriptor) == 0 ? 0 : errno;
   close(descriptor);
   if (code != 0) fail("sync", path, code);
+}
+
+void sync_paths(std::span<const fs::path> paths) {
+  // These threads only wait, so they are not the pool's, whose size follows the cores.
+  constexpr std::size_t kMaxThreads = 32;
+  constexpr std::size_t kMinPerThread = 4;
+  const std::size_t threads = std::min(kMaxThreads, ceil_div(paths.size(), kMinPerThread));
+  std::vector<std::future<void>> tasks;
+  tasks.reserve(threads);
+  for (std::size_t first = 0; first < threads; ++first) {
+    tasks.push_back(std::async([=] {
+      for (std::size_t i = first; i < paths.size(); i += threads) sync_path(paths[i]);
+    }));
+  }
+  for (std::future<void>& task : tasks) task.get();
 }
 
 void replace_file(const fs::path& path, std::string_view content) {

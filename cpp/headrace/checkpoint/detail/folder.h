@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -32,6 +33,8 @@ class FolderLock {
 
 /// Makes a file's content, or a folder's list of names, durable.
 void sync_path(const std::filesystem::path& path);
+/// Syncs many files at once, so that the disk serves many of them with each flush.
+void sync_paths(std::span<const std::filesystem::path> paths);
 
 /// Replaces a file atomically and durably, by way of a hidden draft beside it.
 void replace_file(const std::filesystem::path& path, std::string_view content);

@@ -100,6 +100,7 @@ void PartWriter::flush() {
 
 std::uint64_t PartWriter::finish() {
   flush();
+  sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE);
   return checksum_.value();
 }
 
@@ -111,6 +112,7 @@ PartReader::PartReader(const std::string& folder, const SavedTable& table, const
     : PartFile(folder + "/" + part.file, O_RDONLY),
       layout_(table, part),
       expected_checksum_(part.checksum) {
+  posix_fadvise(descriptor_, 0, 0, POSIX_FADV_SEQUENTIAL);
   struct stat status{};
   if (fstat(descriptor_, &status) != 0) fail_with_errno("read");
   if (std::cmp_not_equal(status.st_size, layout_.file_bytes)) {
@@ -125,15 +127,19 @@ PartReader::PartReader(const std::string& folder, const SavedTable& table, const
 
 const std::byte* PartReader::next(std::size_t bytes) {
   std::byte* data = buffer_.reset(bytes);
-  for (std::size_t done = 0; done < bytes;) {
-    const ssize_t count = read(descriptor_, data + done, bytes - done);
+  read_into({data, bytes});
+  return data;
+}
+
+void PartReader::read_into(std::span<std::byte> out) {
+  for (std::size_t done = 0; done < out.size();) {
+    const ssize_t count = read(descriptor_, out.data() + done, out.size() - done);
     if (count < 0 && errno != EINTR) fail_with_errno("read");
     if (count == 0) altered("it ends early");
     done += static_cast<std::size_t>(std::max<ssize_t>(count, 0));
   }
-  checksum_.update({data, bytes});
-  position_ += bytes;
-  return data;
+  checksum_.update(out);
+  position_ += out.size();
 }
 
 void PartReader::finish() {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <span>
 #include <string>
@@ -25,6 +26,27 @@ struct PartLayout {
   std::size_t weights_offset = 0;
   std::size_t file_bytes = 0;
 };
+
+/// Copies one row of a tensor. Most are so short that a call of memcpy would cost more than they
+/// do.
+inline void copy_item(void* to, const void* from, std::size_t bytes) {
+  const auto copy_ends = [=]<std::size_t kBytes> {
+    std::memcpy(to, from, kBytes);
+    std::memcpy(static_cast<std::byte*>(to) + bytes - kBytes,
+                static_cast<const std::byte*>(from) + bytes - kBytes, kBytes);
+  };
+  if (bytes < 4 || bytes > 64) {
+    std::memcpy(to, from, bytes);
+  } else if (bytes > 32) {
+    copy_ends.operator()<32>();
+  } else if (bytes > 16) {
+    copy_ends.operator()<16>();
+  } else if (bytes > 8) {
+    copy_ends.operator()<8>();
+  } else {
+    copy_ends.operator()<4>();
+  }
+}
 
 /// An open file that names itself in its errors.
 class PartFile {
@@ -53,7 +75,7 @@ class PartWriter : PartFile {
     if (buffer_.size() + bytes > kBufferBytes) flush();
     return buffer_.extend(bytes);
   }
-  /// Writes the rest, and returns the checksum.
+  /// Writes the rest, starts it on its way to the disk, and returns the checksum.
   std::uint64_t finish();
   void sync();
 
@@ -73,14 +95,15 @@ class PartReader : PartFile {
   const PartLayout& layout() const { return layout_; }
   /// The next `bytes`, valid until the next call.
   const std::byte* next(std::size_t bytes);
+  /// Fills `out` with the next bytes.
+  void read_into(std::span<std::byte> out);
   /// Reads the rest, and checks the checksum.
   void finish();
   /// The whole file, read-only.
   std::shared_ptr<const std::byte> map() const;
-
- private:
   [[noreturn]] void altered(const std::string& evidence) const;
 
+ private:
   PartLayout layout_;
   std::uint64_t expected_checksum_;
   std::size_t position_ = 0;

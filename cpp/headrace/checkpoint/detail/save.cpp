@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <cstddef>
 #include <cstring>
 #include <numeric>
 #include <string>
@@ -9,6 +11,7 @@
 #include "headrace/base/detail/hash.h"
 #include "headrace/base/detail/isa.h"
 #include "headrace/base/detail/thread_pool.h"
+#include "headrace/checkpoint/detail/folder.h"
 #include "headrace/checkpoint/detail/part_file.h"
 #include "headrace/checkpoint/detail/snapshot.h"
 #include "headrace/shard/detail/engine.h"
@@ -20,15 +23,112 @@ constexpr std::size_t kPartBytes = std::size_t{256} << 20;
 constexpr std::size_t kPartEntries = std::size_t{1} << 19;
 // The index is in another order than the files, so each scan of it collects several parts. More
 // scans would take less memory.
-constexpr std::size_t kMaxScans = 12;
-constexpr std::size_t kAhead = 24;
+constexpr std::size_t kMaxScans = 6;
+constexpr std::size_t kMaxPartsAtOnce = 16;
+constexpr std::size_t kAhead = 32;
 
+#pragma pack(push, 4)
 struct Entry {
   std::int64_t id;
   /// A row number or a count.
   std::uint32_t value;
 };
+#pragma pack(pop)
 using Entries = std::vector<Entry>;
+
+// The entries of one part, as one list from each task that scanned for them.
+using Scanned = std::vector<Entries>;
+
+// Hashes are uniform, so a radix sort on their leading bits leaves few neighbours to put in order.
+Entries sort_by_hash(Scanned lists, std::size_t parts) {
+  constexpr std::size_t kBits = 11;
+  constexpr std::size_t kDigits = std::size_t{1} << kBits;
+  const auto hash_of = [](const Entry& entry) { return hash_id(entry.id); };
+  const auto key_of = [&](const Entry& entry) {
+    return hash_of(entry) * parts >> (64 - 2 * kBits);
+  };
+  std::size_t size = 0;
+  for (const Entries& list : lists) size += list.size();
+  if (size < kDigits / 4) {
+    Entries few;
+    for (const Entries& list : lists) few.insert(few.end(), list.begin(), list.end());
+    std::ranges::sort(few, {}, hash_of);
+    return few;
+  }
+  std::array<std::uint32_t, kDigits> low{};
+  std::array<std::uint32_t, kDigits> high{};
+  for (const Entries& list : lists) {
+    for (const Entry& entry : list) {
+      const std::size_t key = key_of(entry);
+      ++low[key % kDigits];
+      ++high[key / kDigits];
+    }
+  }
+  std::exclusive_scan(low.begin(), low.end(), low.begin(), 0U);
+  std::exclusive_scan(high.begin(), high.end(), high.begin(), 0U);
+  Entries by_low(size);
+  for (const Entries& list : lists) {
+    for (const Entry& entry : list) by_low[low[key_of(entry) % kDigits]++] = entry;
+  }
+  lists.clear();
+  Entries sorted(size);
+  for (const Entry& entry : by_low) sorted[high[key_of(entry) / kDigits]++] = entry;
+  for (auto end = sorted.begin();
+       (end = std::ranges::is_sorted_until(end, sorted.end(), {}, hash_of)) != sorted.end();) {
+    const std::size_t key = key_of(*end);
+    auto start = end;
+    while (start != sorted.begin() && key_of(start[-1]) == key) --start;
+    while (end != sorted.end() && key_of(*end) == key) ++end;
+    std::ranges::sort(start, end, {}, hash_of);
+  }
+  return sorted;
+}
+
+// `count` parts from `first` on, among `all` equal ranges of hashes.
+struct PartRange {
+  std::size_t first;
+  std::size_t count;
+  std::size_t all;
+
+  // At least `count` for an id of another part.
+  std::size_t part_of(std::int64_t id) const { return scale_to(hash_id(id), all) - first; }
+  void add(Entry entry, std::vector<Scanned>& parts) const {
+    if (part_of(entry.id) < count) parts[part_of(entry.id)].front().push_back(entry);
+  }
+};
+
+// For each part in `range`, the entries of `index` whose value is `wanted`.
+template <class Wanted>
+std::vector<Scanned> scan(const IdIndex& index, PartRange range, int threads,
+                          const Wanted& wanted) {
+  constexpr std::size_t kMinTaskSlices = 64;
+  const std::size_t slices = index.num_slices();
+  const std::size_t tasks =
+      std::min(ceil_div(slices, kMinTaskSlices), static_cast<std::size_t>(threads));
+  std::vector<Scanned> parts(range.count, Scanned(tasks));
+  parallel_for(threads, tasks, [&, range](std::size_t task) {
+    std::vector<Entries> own(range.count);
+    // Pages that stay unused cost nothing.
+    for (Entries& list : own) list.reserve(std::min(index.size(), 2 * kPartEntries) / tasks);
+    std::array<std::int64_t, IdIndex::kMaxPerSlice> ids;
+    std::array<std::uint32_t, IdIndex::kMaxPerSlice> values;
+    for (std::size_t slice = slices * task / tasks; slice < slices * (task + 1) / tasks; ++slice) {
+      const std::size_t size = index.copy_slice(slice, ids.data(), values.data());
+      std::size_t kept = 0;
+      for (std::size_t i = 0; i < size; ++i) {
+        const std::int64_t id = ids[i];
+        ids[kept] = id;
+        values[kept] = values[i];
+        kept += range.part_of(id) < range.count ? 1 : 0;
+      }
+      for (std::size_t i = 0; i < kept; ++i) {
+        if (wanted(values[i])) own[range.part_of(ids[i])].push_back({ids[i], values[i]});
+      }
+    }
+    for (std::size_t part = 0; part < range.count; ++part) parts[part][task] = std::move(own[part]);
+  });
+  return parts;
+}
 
 struct PartEntries {
   Entries rows;
@@ -36,31 +136,11 @@ struct PartEntries {
   Entries removed;
 };
 
-// Hashes are uniform, so a counting sort leaves only neighbours to be put in order.
-void sort_by_hash(Entries& entries, std::size_t parts) {
-  const auto hash_of = [](const Entry& entry) { return hash_id(entry.id); };
-  const auto slot_of = [&](const Entry& entry) {
-    return scale_to(hash_of(entry) * parts, entries.size());
-  };
-  std::vector<std::uint32_t> starts(entries.size() + 1);
-  for (const Entry& entry : entries) ++starts[slot_of(entry) + 1];
-  std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  Entries sorted(entries.size());
-  for (const Entry& entry : entries) sorted[starts[slot_of(entry)]++] = entry;
-  std::uint32_t start = 0;
-  for (const std::uint32_t end : starts) {
-    if (end > start + 1)
-      std::ranges::sort(sorted.begin() + start, sorted.begin() + end, {}, hash_of);
-    start = end;
-  }
-  entries = std::move(sorted);
-}
-
 class TableWriter {
  public:
   TableWriter(std::shared_ptr<const Table> written, Shard shard, std::string folder,
-              const std::string& prefix, bool delta, bool sync)
-      : table_(std::move(written)), shard_(shard), folder_(std::move(folder)), sync_(sync) {
+              const std::string& prefix, bool delta)
+      : table_(std::move(written)), shard_(shard), folder_(std::move(folder)) {
     const Table& table = *table_;
     const TableConfig& config = table.config();
     saved_ = {.name = config.name,
@@ -103,13 +183,24 @@ class TableWriter {
   }
 
   void write(int threads) {
-    const std::size_t per_scan =
-        std::max(ceil_div(num_parts(), kMaxScans),
-                 std::min<std::size_t>(4, static_cast<std::size_t>(threads)));
+    const std::size_t at_once = std::min(kMaxPartsAtOnce, static_cast<std::size_t>(threads));
+    const std::size_t per_scan = round_up(ceil_div(num_parts(), kMaxScans), at_once);
+    const std::size_t all = num_parts() * shard_.workers;
     for (std::size_t first = 0; first < num_parts(); first += per_scan) {
-      std::vector<PartEntries> parts = collect(first, std::min(per_scan, num_parts() - first));
-      parallel_for(threads, parts.size(), [&](std::size_t i) {
-        write_part(std::move(parts[i]), saved_.parts[first + i]);
+      const PartRange range{first + num_parts() * shard_.rank,
+                            std::min(per_scan, num_parts() - first), all};
+      std::vector<Scanned> rows = scan_rows(range, threads);
+      std::vector<Scanned> candidates =
+          scan(table_->metadata().candidates, range, threads, [](std::uint32_t) { return true; });
+      std::vector<Scanned> removed(range.count, Scanned(1));
+      if (!saved_.complete) {
+        for (const std::int64_t id : table_->removed()) range.add({id, 0}, removed);
+      }
+      parallel_for(threads, range.count, [&](std::size_t i) {
+        write_part(
+            {sort_by_hash(std::move(rows[i]), all), sort_by_hash(std::move(candidates[i]), all),
+             sort_by_hash(std::move(removed[i]), all)},
+            saved_.parts[first + i]);
       });
     }
   }
@@ -122,42 +213,41 @@ class TableWriter {
     });
   }
 
-  std::vector<PartEntries> collect(std::size_t first, std::size_t count) const {
-    std::vector<PartEntries> parts(count);
-    for (PartEntries& part : parts) part.rows.reserve(rows_ / num_parts() * 65 / 64);
-    const auto into = [&](Entries PartEntries::* list) {
-      return [&parts, list, first = first + num_parts() * shard_.rank,
-              all = num_parts() * shard_.workers](std::int64_t id, std::uint32_t value) {
-        const std::size_t part = scale_to(hash_id(id), all) - first;
-        if (part < parts.size()) (parts[part].*list).push_back({id, value});
-      };
-    };
-    for_rows(into(&PartEntries::rows));
-    table_->metadata().candidates.for_each(into(&PartEntries::candidates));
-    if (!saved_.complete) {
-      for (const std::int64_t id : table_->removed()) into (&PartEntries::removed)(id, 0);
+  std::vector<Scanned> scan_rows(PartRange range, int threads) const {
+    if (const IdIndex* index = table_->index()) {
+      return scan(*index, range, threads,
+                  [this](RowNumber row) { return saved_.complete || table_->changed(row); });
     }
+    std::vector<Scanned> parts(range.count, Scanned(1));
+    for_rows([&](std::int64_t id, RowNumber row) { range.add({id, row}, parts); });
     return parts;
   }
 
   void write_part(PartEntries entries, SavedPart& part) const {
-    for (Entries* list : {&entries.rows, &entries.candidates, &entries.removed}) {
-      sort_by_hash(*list, num_parts() * shard_.workers);
-    }
-    entries.removed.erase(std::ranges::unique(entries.removed, {}, &Entry::id).begin(),
-                          entries.removed.end());
+    entries.removed.erase(
+        std::ranges::unique(entries.removed, {}, [](const Entry& entry) { return entry.id; })
+            .begin(),
+        entries.removed.end());
     part.rows = entries.rows.size();
     part.candidates = entries.candidates.size();
     part.removed = entries.removed.size();
     const PartLayout layout(saved_, part);
     PartWriter file(folder_ + "/" + part.file);
     const auto tensor = [&file](const Entries& list, std::size_t bytes, auto address_of) {
-      for (std::size_t i = 0; bytes > 0 && i < list.size(); ++i) {
-        if (i + kAhead < list.size()) prefetch(address_of(list[i + kAhead]), bytes);
-        std::memcpy(file.next(bytes), address_of(list[i]), bytes);
+      if (bytes == 0) return;
+      const std::span items(list);
+      const std::size_t run = ceil_div(std::size_t{64} << 10, bytes);
+      for (std::size_t first = 0; first < items.size(); first += run) {
+        const std::size_t end = std::min(first + run, items.size());
+        std::byte* out = file.next((end - first) * bytes);
+        for (std::size_t i = first; i < end; ++i, out += bytes) {
+          if (i + kAhead < items.size()) prefetch(address_of(items[i + kAhead]), bytes);
+          copy_item(out, address_of(items[i]), bytes);
+        }
       }
     };
-    const auto id_of = [](const Entry& entry) { return &entry.id; };
+    static_assert(offsetof(Entry, id) == 0);
+    const auto id_of = [](const Entry& entry) { return &entry; };
     const Table::RowMetadata& metadata = table_->metadata();
     const RowFormat& format = layout.format;
 
@@ -179,7 +269,6 @@ class TableWriter {
              [&](const Entry& entry) { return table_->row(entry.value); });
     }
     part.checksum = file.finish();
-    if (sync_) file.sync();
     part.bytes = layout.file_bytes;
   }
 
@@ -209,7 +298,6 @@ class TableWriter {
   std::shared_ptr<const Table> table_;
   Shard shard_;
   std::string folder_;
-  bool sync_;
   SavedTable saved_;
   std::size_t rows_ = 0;
 };
@@ -227,7 +315,7 @@ Snapshot save_tables(Engine& engine, const std::string& folder, const PartWriteO
         options.prefix + "-" + std::to_string(index) + "-" + std::to_string(engine.shard().rank);
     const bool delta = index < options.delta.size() && options.delta[index];
     TableWriter writer(tables[index]->on_host(delta), engine.shard_of(*tables[index]), folder,
-                       prefix, delta, options.sync);
+                       prefix, delta);
     if (tables[index]->config().replicated && engine.shard().rank > 0) writer.leave_out();
     if (writer.num_parts() == 1 && engine.host_table(index) != nullptr) {
       small.emplace_back(index, std::move(writer));
@@ -240,6 +328,13 @@ Snapshot save_tables(Engine& engine, const std::string& folder, const PartWriteO
     small[i].second.write(1);
     snapshot.tables[small[i].first] = small[i].second.saved();
   });
+  if (options.sync) {
+    std::vector<std::filesystem::path> files;
+    for (const SavedTable& table : snapshot.tables) {
+      for (const SavedPart& part : table.parts) files.emplace_back(folder + "/" + part.file);
+    }
+    sync_paths(files);
+  }
   if (options.restart_changes) {
     for (const auto& table : engine.tables()) table->track_changes();
   }

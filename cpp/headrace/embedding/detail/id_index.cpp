@@ -1,7 +1,9 @@
 #include "headrace/embedding/detail/id_index.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
+#include <cstring>
 #include <utility>
 
 #include "headrace/base/detail/arithmetic.h"
@@ -118,6 +120,48 @@ std::uint32_t& IdIndex::find_or_insert(std::int64_t id, std::uint32_t value) {
     }
     return insert_from(bucket, id, value);
   }
+}
+
+std::vector<std::size_t> IdIndex::insert_new(std::span<const std::int64_t> ids,
+                                             std::span<const std::uint32_t> values) {
+  const auto claim_slot = [](Bucket& bucket) {
+    const std::atomic_ref count(bucket.count);
+    std::uint32_t slot = count.load(std::memory_order_relaxed);
+    while (slot < kSlots && !count.compare_exchange_weak(slot, slot + 1, std::memory_order_relaxed))
+      continue;
+    return slot;
+  };
+  std::vector<std::size_t> left;
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    if (i + kIdsAhead < ids.size()) __builtin_prefetch(home_of(ids[i + kIdsAhead]), 1);
+    const Bucket* last = buckets() + buckets_ - 1;
+    Bucket* bucket = home_of(ids[i]);
+    std::uint32_t slot = kSlots;
+    while (bucket != last && (slot = claim_slot(*bucket)) == kSlots) ++bucket;
+    if (bucket == last) {
+      left.push_back(i);
+    } else {
+      bucket->ids[slot] = ids[i];
+      bucket->values[slot] = values[i];
+    }
+  }
+  std::atomic_ref(size_).fetch_add(ids.size() - left.size());
+  return left;
+}
+
+std::size_t IdIndex::num_slices() const { return ceil_div(buckets_, kMaxPerSlice / kSlots); }
+
+std::size_t IdIndex::copy_slice(std::size_t slice, std::int64_t* ids, std::uint32_t* values) const {
+  constexpr std::size_t kBuckets = kMaxPerSlice / kSlots;
+  const std::size_t first = slice * kBuckets;
+  std::size_t count = 0;
+  // Copying all slots costs less than a branch on how many are taken.
+  for (const Bucket& bucket : std::span(buckets() + first, std::min(kBuckets, buckets_ - first))) {
+    std::memcpy(ids + count, bucket.ids.data(), sizeof(bucket.ids));
+    std::memcpy(values + count, bucket.values.data(), sizeof(bucket.values));
+    count += bucket.count;
+  }
+  return count;
 }
 
 std::uint32_t IdIndex::erase(std::int64_t id) {

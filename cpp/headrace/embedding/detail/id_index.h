@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "headrace/base/detail/mapping.h"
 
@@ -38,6 +39,17 @@ class IdIndex {
   std::uint32_t& find_or_insert(std::int64_t id, std::uint32_t value);
   /// Returns the value that `id` had, or kNoRow.
   std::uint32_t erase(std::int64_t id);
+
+  /// Adds ids that are distinct and new, in room that reserve() has made. Calls may overlap each
+  /// other. Returns the positions of the few ids, if any, that are left for find_or_insert().
+  std::vector<std::size_t> insert_new(std::span<const std::int64_t> ids,
+                                      std::span<const std::uint32_t> values);
+
+  /// The entries lie in slices, which can be scanned side by side.
+  static constexpr std::size_t kMaxPerSlice = 1280;
+  std::size_t num_slices() const;
+  /// Copies out one slice and returns its size. Both arrays must have room for kMaxPerSlice.
+  std::size_t copy_slice(std::size_t slice, std::int64_t* ids, std::uint32_t* values) const;
 
   /// Calls `visit(id, value)` on every entry, in no useful order.
   template <class Visit>

@@ -84,6 +84,15 @@ class Table final : public AnyTable {
   /// Gives each id a row. New ones have fresh optimizer state, and weights yet to be written.
   void create(std::span<const std::int64_t> ids, std::span<RowNumber> rows, std::int64_t step);
   void reserve(std::size_t rows);
+  /// For loading a new table: takes the rows from 0 to `rows` - 1, with nothing written. The caller
+  /// fills them, and enters their ids in the index that this returns.
+  IdIndex& allocate_for_loading(std::size_t rows) {
+    reserve(rows);
+    for (std::size_t i = 0; i < rows; ++i) rows_.allocate();
+    return index_;
+  }
+  /// The index of all rows, or null if only for_each() can list them.
+  const IdIndex* index() const { return mapped_ ? nullptr : &index_; }
 
   /// Calls `visit(id, row)` on every row, in no useful order.
   template <class Visit>
