@@ -1,10 +1,14 @@
 #include "headrace/features/encoder.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
+#include <numbers>
 #include <span>
 #include <utility>
 
+#include "headrace/base/detail/isa.h"
 #include "headrace/base/error.h"
 #include "headrace/data/detail/cross.h"
 
@@ -22,9 +26,14 @@ struct MatrixColumn {
   float* row(std::size_t index) const { return data + index * stride; }
 };
 
+// std::clamp returns a reference, which keeps a loop from being vectorised. NaN stays NaN.
+double clamp(double value, double low, double high) {
+  value = value < low ? low : value;
+  return value > high ? high : value;
+}
+
 float standardise(double value, double mean, double deviation) {
-  return static_cast<float>(
-      std::clamp((value - mean) / deviation, -kMaxDeviations, kMaxDeviations));
+  return static_cast<float>(clamp((value - mean) / deviation, -kMaxDeviations, kMaxDeviations));
 }
 
 std::int64_t* add_ids(std::size_t rows, Batch::Columns& columns) {
@@ -35,17 +44,54 @@ std::int64_t* add_ids(std::size_t rows, Batch::Columns& columns) {
   return ids;
 }
 
-void encode_number(const FeatureSchema::Number& number, std::span<const double> values,
-                   MatrixColumn out, std::int64_t* buckets) {
-  for (std::size_t row = 0; row < values.size(); ++row) {
-    const double value = std::clamp(values[row], number.minimum, number.maximum);
-    *out.row(row) = 0;
-    buckets[row] = 0;
-    if (!std::isfinite(value)) continue;
-    *out.row(row) = standardise(std::copysign(std::log1p(std::abs(value)), value), number.mean,
-                                number.deviation);
-    buckets[row] =
-        1 + std::ranges::count_if(number.boundaries, [value](double b) { return b <= value; });
+// log(1 + x) for a finite x >= 0, within a few units in the last place. Unlike std::log1p, a loop
+// of these is vectorised.
+double log1p_of(double x) {
+  constexpr auto kLowest = std::bit_cast<std::uint64_t>(std::numbers::sqrt2 / 2);
+  constexpr std::uint64_t kFraction = (std::uint64_t{1} << 52) - 1;
+  const double sum = 1 + x;
+  // sum = mantissa * 2^exponent, with the mantissa between sqrt(1/2) and sqrt(2).
+  const std::uint64_t bits = std::bit_cast<std::uint64_t>(sum) - kLowest;
+  const auto mantissa = std::bit_cast<double>((bits & kFraction) + kLowest);
+  const double exponent =
+      std::bit_cast<double>((bits >> 52) | std::bit_cast<std::uint64_t>(0x1p52)) - 0x1p52;
+  // log(mantissa) = 2 atanh(s), whose series is 2 (s + s^3 / 3 + s^5 / 5 + ...).
+  const double s = (mantissa - 1) / (mantissa + 1);
+  double series = 0;
+#pragma GCC unroll 10
+  for (int power = 19; power > 1; power -= 2) series = (series + 2.0 / power) * (s * s);
+  const double lost_in_sum = (x - (sum - 1)) / sum;
+  return exponent * std::numbers::ln2 + (2 * s + (s * series + lost_in_sum));
+}
+
+// Each loop is over a tile that stays in cache, and has no branch.
+void encode_number(const FeatureSchema::Number& number, std::span<const double> all,
+                   MatrixColumn out, std::int64_t* all_buckets) {
+  constexpr std::size_t kTile = 256;
+  constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+  const double minimum = number.minimum;
+  const double maximum = number.maximum;
+  const double mean = number.mean;
+  const double deviation = number.deviation;
+  std::array<double, kTile> values;
+  std::array<float, kTile> scaled;
+  for (std::size_t first = 0; first < all.size(); first += kTile) {
+    const std::size_t rows = std::min(kTile, all.size() - first);
+    std::int64_t* buckets = all_buckets + first;
+    for (std::size_t row = 0; row < rows; ++row) {
+      const double value = clamp(all[first + row], minimum, maximum);
+      const bool finite = std::abs(value) <= std::numeric_limits<double>::max();
+      const float result =
+          standardise(std::copysign(log1p_of(std::abs(value)), value), mean, deviation);
+      scaled[row] = finite ? result : 0;
+      values[row] = finite ? value : kNaN;
+      buckets[row] = finite ? 1 : 0;
+    }
+    for (const double boundary : number.boundaries) {
+#pragma GCC unroll 4
+      for (std::size_t row = 0; row < rows; ++row) buckets[row] += boundary <= values[row] ? 1 : 0;
+    }
+    for (std::size_t row = 0; row < rows; ++row) *out.row(first + row) = scaled[row];
   }
 }
 
@@ -147,9 +193,11 @@ Batch Encoder::encode(const Batch& batch) const {
   MatrixColumn out{matrix->values.extend<float>(rows * width), width};
   auto columns = std::make_shared<Batch::Columns>(1, std::move(matrix));
 
-  for (std::size_t i = 0; i < numbers_.size(); ++i, ++out.data)
-    encode_number(schema_.numbers[i], batch.column(numbers_[i]).values<double>(), out,
-                  add_ids(rows, *columns));
+  for (std::size_t i = 0; i < numbers_.size(); ++i, ++out.data) {
+    const auto values = batch.column(numbers_[i]).values<double>();
+    std::int64_t* buckets = add_ids(rows, *columns);
+    with_best_isa([&] { encode_number(schema_.numbers[i], values, out, buckets); });
+  }
   for (std::size_t i = 0; i < vectors_.size(); ++i) {
     encode_vector(schema_.vectors[i], batch.column(vectors_[i]).values<float>(), out,
                   add_ids(rows, *columns));

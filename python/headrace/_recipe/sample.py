@@ -78,7 +78,7 @@ class ColumnProfile:
     def num_values(self) -> int:
         return sum(self.counts) - self.counts[ValueClass.MISSING]
 
-    @property
+    @cached_property
     def holds_lists(self) -> bool:
         """A few texts in brackets among words are words."""
         filled_rows = self.rows * (np.diff(self.offsets) > 0).sum() / max(len(self.sample_rows), 1)

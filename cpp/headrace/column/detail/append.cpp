@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <type_traits>
 
+#include "headrace/base/detail/arithmetic.h"
 #include "headrace/base/detail/isa.h"
 #include "headrace/base/detail/streaming.h"
 #include "headrace/column/detail/width.h"
@@ -23,8 +25,8 @@ std::size_t total_length(std::span<const Range> ranges) {
 
 // Lists are short, so whole cache lines beat memcpy's cases. The excess lands in the next list's
 // place, or in the buffer's slack.
-void copy_ranges(const std::byte* source, std::size_t width, std::span<const Range> ranges,
-                 std::byte* out) {
+void copy_lines(const std::byte* source, std::size_t width, std::span<const Range> ranges,
+                std::byte* out) {
   static_assert(Buffer::kSlack >= kCacheLine);
   const auto start_of = [&](Range range) {
     return source + static_cast<std::size_t>(range.start) * width;
@@ -68,22 +70,34 @@ void append_offsets(const std::int64_t* source, std::span<Range> ranges, Buffer&
   }
 }
 
+// Whole cache lines of the output are streamed, if `streams` is set.
+template <class T>
+void gather(const T* __restrict from, std::span<const std::uint32_t> rows, std::size_t base,
+            T* __restrict to, bool streams) {
+  std::size_t done = 0;
+  if (sizeof(T) >= 4 && streams) {
+    constexpr std::size_t kPerLine = kCacheLine / sizeof(T);
+    for (; done < rows.size() && reinterpret_cast<std::uintptr_t>(to + done) % kCacheLine != 0;
+         ++done)
+      to[done] = from[rows[done] - base];
+    std::array<T, kStreamedBytes / sizeof(T)> values;
+    for (; done + kPerLine <= rows.size(); done += kPerLine) {
+      for (std::size_t part = done; part < done + kPerLine; part += values.size()) {
+        for (std::size_t i = 0; i < values.size(); ++i) values[i] = from[rows[part + i] - base];
+        stream(to + part, values.data());
+      }
+    }
+  }
+  for (; done < rows.size(); ++done) to[done] = from[rows[done] - base];
+}
+
 void gather(const Buffer& source, std::size_t width, std::span<const std::uint32_t> rows,
             Buffer& out) {
   with_width(width, [&]<class T>(T) {
-    const T* __restrict from = source.as<T>().data();
-    T* __restrict to = out.reset<T>(rows.size());
-    std::size_t done = 0;
-    if (sizeof(T) >= 4 && source.size() >= kSmallestStreamedColumn) {
-      std::array<T, kStreamedBytes / sizeof(T)> values;
-      for (; done + values.size() <= rows.size(); done += values.size()) {
-        for (std::size_t i = 0; i < values.size(); ++i) values[i] = from[rows[done + i]];
-        stream(to + done, values.data());
-      }
-      finish_streaming();
-    }
-    for (; done < rows.size(); ++done) to[done] = from[rows[done]];
+    gather(source.as<T>().data(), rows, 0, out.reset<T>(rows.size()),
+           source.size() >= kSmallestStreamedColumn);
   });
+  finish_streaming();
 }
 
 }  // namespace
@@ -111,6 +125,23 @@ void append_rows_like(const Column& source, Column& column) {
                        : append_validity(source.valid.as<std::uint8_t>(), column);
 }
 
+void fill_nulls(std::span<const std::uint8_t> valid, std::string_view fill, void* values) {
+  with_width(fill.size(), [&]<class T>(T) {
+    with_best_isa([valid, filler = load_unaligned<T>(fill.data()), out = static_cast<T*>(values)] {
+      for (std::size_t i = 0; i < valid.size(); ++i) {
+        const T value = out[i];
+        if constexpr (std::is_integral_v<T>) {
+          // Masks keep the compiler from making a branch, which random nulls would defeat.
+          const auto keep = static_cast<T>(T{0} - T{valid[i] != 0});
+          out[i] = static_cast<T>((value & keep) | (filler & ~keep));
+        } else {
+          out[i] = valid[i] != 0 ? value : filler;
+        }
+      }
+    });
+  });
+}
+
 void append_strings(std::span<const std::string_view> strings, Column& column) {
   auto* ends = column.offsets.back().extend<std::int64_t>(strings.size());
   std::size_t end = column.values.size();
@@ -133,6 +164,11 @@ void append_copies(std::string_view value, std::size_t count, Column& column) {
   });
 }
 
+void copy_ranges(const Buffer& source, std::size_t width, std::span<const Range> ranges,
+                 std::byte* out) {
+  with_best_isa([&] { copy_lines(source.data(), width, ranges, out); });
+}
+
 void append_entries(const Column& source, std::size_t level, std::span<Range> ranges,
                     Column& column) {
   // The innermost levels of the two columns correspond.
@@ -143,7 +179,7 @@ void append_entries(const Column& source, std::size_t level, std::span<Range> ra
   }
   const std::size_t width = size_of(source.dtype);
   std::byte* out = column.values.extend(total_length(ranges) * width);
-  with_best_isa([&] { copy_ranges(source.values.data(), width, ranges, out); });
+  copy_ranges(source.values, width, ranges, out);
 }
 
 void append_rows(const Column& source, std::size_t first, std::size_t count, Column& column) {
@@ -192,6 +228,17 @@ void take(const Column& source, std::span<const std::uint32_t> rows, Column& col
     }
     append_entries(source, 1, {ranges.data(), count}, column);
   }
+}
+
+void take_into(const Column& source, std::span<const std::uint32_t> rows, std::uint32_t base,
+               Column& column, std::size_t first) {
+  if (!source.valid.empty()) {
+    if (column.valid.empty()) std::memset(column.valid.extend(column.rows), 1, column.rows);
+    gather(source.valid.data(), rows, base, column.valid.data() + first, false);
+  }
+  with_width(size_of(source.dtype), [&]<class T>(T) {
+    gather(source.values.as<T>().data(), rows, base, column.values.as<T>().data() + first, true);
+  });
 }
 
 }  // namespace headrace

@@ -25,11 +25,18 @@ void append_valid_rows(std::size_t rows, Column& column);
 /// Counts in as many rows as `source` has, null where its are.
 void append_rows_like(const Column& source, Column& column);
 
+/// Sets each of `values` whose validity byte is 0 to `fill`, which is the bytes of one value.
+void fill_nulls(std::span<const std::uint8_t> valid, std::string_view fill, void* values);
+
 /// Adds strings to the innermost level of a text or binary column.
 void append_strings(std::span<const std::string_view> strings, Column& column);
 
 /// Adds `count` copies of `value`, which is the bytes of one value or one string.
 void append_copies(std::string_view value, std::size_t count, Column& column);
+
+/// Copies the values of `width` bytes in `ranges` to `out`, which has a Buffer's slack after them.
+void copy_ranges(const Buffer& source, std::size_t width, std::span<const Range> ranges,
+                 std::byte* out);
 
 /// Adds the entries of `level` in `ranges`, with all that they hold. The level after the last
 /// offsets is the values. `column` may lack the levels above. Overwrites `ranges`.
@@ -44,5 +51,11 @@ std::size_t bytes_in(const Column& column);
 
 /// Fills the empty `column` with the given rows of `source`.
 void take(const Column& source, std::span<const std::uint32_t> rows, Column& column);
+
+/// Overwrites the rows of `column` from `first` on with the given rows of `source`, which count
+/// from `base`. Both hold single values of a fixed size. Call finish_streaming() before another
+/// thread reads them.
+void take_into(const Column& source, std::span<const std::uint32_t> rows, std::uint32_t base,
+               Column& column, std::size_t first);
 
 }  // namespace headrace

@@ -157,6 +157,13 @@ void cast(DType from, const void* source, std::size_t count, DType to, void* out
   }
   with_type(from, [&]<class From>(From sample) {
     using Wide = decltype(widen(sample));
+    if (to == (std::is_floating_point_v<Wide> ? DType::kFloat64 : DType::kInt64) &&
+        !std::is_unsigned_v<Wide>) {
+      const auto* values = static_cast<const From*>(source);
+      std::transform(values, values + count, static_cast<Wide*>(out),
+                     [](From value) { return widen(value); });
+      return;
+    }
     std::array<Wide, 512> wide;
     for (std::size_t first = 0; first < count; first += wide.size()) {
       const std::size_t run = std::min(wide.size(), count - first);

@@ -29,16 +29,17 @@ inline std::string_view trim_spaces(std::string_view text) {
 }
 
 /// The value of one to eight digits, or else -1. Eight bytes from the start must be readable.
-/// Lengths cannot be predicted, so there is no loop.
+/// Lengths cannot be predicted, so there is neither a loop nor a branch.
 inline std::int64_t parse_few_digits(std::string_view text) {
-  if (text.size() - 1 >= 8) return -1;
   constexpr std::uint64_t kOnes = 0x0101010101010101;
   std::uint64_t digits = (load_unaligned<std::uint64_t>(text.data()) ^ ('0' * kOnes))
-                         << (64 - 8 * text.size());
-  if (((digits | (digits + 0x76 * kOnes)) & (0x80 * kOnes)) != 0) return -1;
+                         << ((64 - 8 * text.size()) % 64);
+  const std::uint64_t faults =
+      ((digits | (digits + 0x76 * kOnes)) & (0x80 * kOnes)) | ((text.size() - 1) / 8);
   digits = (digits * 10 + (digits >> 8)) & 0x00FF00FF00FF00FF;
   digits = (digits * 100 + (digits >> 16)) & 0x0000FFFF0000FFFF;
-  return static_cast<std::int64_t>((digits * 10000 + (digits >> 32)) & 0xFFFFFFFF);
+  return static_cast<std::int64_t>((digits * 10000 + (digits >> 32)) & 0xFFFFFFFF) |
+         -static_cast<std::int64_t>(faults != 0);
 }
 
 /// Whether it is one of the usual words for a missing number: "NA", "null", "?" and so on.

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "headrace/base/detail/hash.h"
+#include "headrace/base/detail/isa.h"
 #include "headrace/column/detail/append.h"
 #include "headrace/column/detail/cast.h"
 #include "headrace/column/detail/formatted_text.h"
@@ -168,13 +169,30 @@ void Coercer::append_rows(const ColumnRequest& request, const Column& stored, Co
 
   if (rule().round && !rule().verbatim && depth == 0 && result_.type.depth == 0 &&
       stored.dtype == DType::kInt64) {
-    std::ranges::transform(stored.values.as<std::int64_t>(),
-                           out.values.extend<std::int64_t>(stored.rows), [this](std::int64_t x) {
-                             return x == kMissingId ? fill_ : rounded(static_cast<double>(x));
-                           });
+    round_integers(stored.values.as<std::int64_t>(), out.values.extend<std::int64_t>(stored.rows));
     return append_rows_like(stored, out);
   }
   append_each(request, stored, out);
+}
+
+void Coercer::round_integers(std::span<const std::int64_t> integers, std::int64_t* out) const {
+  constexpr std::int64_t kWidestExact = std::int64_t{1} << 53;
+  const std::int64_t low = rounded(rule().minimum);
+  const std::int64_t high = rounded(rule().maximum);
+  const std::int64_t fill = fill_;
+  if (low < -kWidestExact || high > kWidestExact) {
+    std::ranges::transform(integers, out, [&](std::int64_t x) {
+      return x == kMissingId ? fill : rounded(static_cast<double>(x));
+    });
+    return;
+  }
+  // No integer in the range would change on its way through a double.
+  with_best_isa([=] {
+    std::ranges::transform(integers, out, [=](std::int64_t x) {
+      const std::int64_t clamped = std::min(std::max(x, low), high);
+      return x == kMissingId ? fill : clamped;
+    });
+  });
 }
 
 void Coercer::append_each(const ColumnRequest& request, const Column& stored, Column& out) const {
@@ -235,8 +253,7 @@ void Coercer::append_numbers(const Column& stored, Column& out) const {
   approximate(stored.dtype, stored.values.data(), numbers);
   const auto fill = std::bit_cast<double>(fill_);
   const auto valid = stored.valid.as<std::uint8_t>();
-  for (std::size_t row = 0; row < valid.size(); ++row)
-    numbers[row] = valid[row] != 0 ? numbers[row] : fill;
+  fill_nulls(valid, result_.fill, numbers.data());
   if (field_.default_value)
     std::ranges::replace_if(numbers, [](double x) { return std::isnan(x); }, fill);
   append_rows_like(stored, out);

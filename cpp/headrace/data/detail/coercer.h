@@ -42,6 +42,7 @@ class Coercer {
   const Coercion& rule() const { return *field_.coercion; }
 
   std::int64_t rounded(double number) const;
+  void round_integers(std::span<const std::int64_t> integers, std::int64_t* out) const;
   // These give nothing for a missing value.
   std::optional<std::int64_t> to_id(const Value& value) const;
   std::optional<std::int64_t> text_to_id(std::string_view text) const;

@@ -1,6 +1,6 @@
 #include "headrace/data/detail/convert.h"
 
-#include <array>
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -10,20 +10,9 @@
 #include "headrace/base/detail/arithmetic.h"
 #include "headrace/column/detail/append.h"
 #include "headrace/column/detail/parse_text.h"
-#include "headrace/column/detail/width.h"
 
 namespace headrace {
 namespace {
-
-void fill_nulls(std::span<const std::uint8_t> valid, std::string_view fill, void* values) {
-  with_width(fill.size(), [&]<class T>(T) {
-    const T filler = load_unaligned<T>(fill.data());
-    T* out = static_cast<T*>(values);
-    // Indexing keeps the compiler from making a branch, which random nulls would defeat.
-    for (std::size_t i = 0; i < valid.size(); ++i)
-      out[i] = std::array{filler, out[i]}[valid[i] != 0 ? 1 : 0];
-  });
-}
 
 std::optional<std::int64_t> parse_time(std::string_view text, const TextType& type) {
   const DType unit = type.dtype;
@@ -79,6 +68,11 @@ void append_texts(std::span<std::string_view> texts, std::span<const std::uint8_
                   const ColumnRequest& request, Column& column) {
   if (request.hash) {
     auto* hashes = column.values.extend<std::int64_t>(texts.size());
+    // A hash branches on the length. A null borrows the text before it, so that this is predicted.
+    for (std::size_t i = 1, last = 0; i < valid.size(); ++i) {
+      last = std::max(last, i * valid[i]);
+      texts[i] = texts[last];
+    }
     request.hasher(texts, hashes);
     fill_nulls(valid, request.fill, hashes);
     return;
@@ -98,12 +92,12 @@ void append_parsed(std::span<std::string_view> texts, std::span<std::uint8_t> va
   if (is_bytes(known.dtype)) known.dtype = is_float(column.dtype) ? DType::kFloat64 : column.dtype;
   if (size_of(known.dtype) < 8) known.dtype = DType::kInt64;
   std::vector<std::int64_t> values(texts.size());
+  const bool tries_digits = known.has_slack && known.dtype == DType::kInt64;
   for (std::size_t i = 0; i < texts.size(); ++i) {
-    if (valid[i] == 0) continue;
-    if (known.has_slack && known.dtype == DType::kInt64) {
-      values[i] = parse_few_digits(texts[i]);
-      if (values[i] >= 0) continue;
-    }
+    const std::int64_t digits = tries_digits ? parse_few_digits(texts[i]) : -1;
+    values[i] = digits;
+    // One branch for both, because nulls cannot be predicted.
+    if ((digits & -std::int64_t{valid[i]}) >= 0) continue;
     const std::string_view text = trim_spaces(texts[i]);
     if (const std::optional<std::int64_t> value = parse(text, known)) {
       values[i] = *value;

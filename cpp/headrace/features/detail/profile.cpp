@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <concepts>
 #include <utility>
 
 #include "headrace/base/detail/arithmetic.h"
 #include "headrace/base/detail/buffer_pool.h"
 #include "headrace/base/detail/hash.h"
+#include "headrace/base/detail/isa.h"
 #include "headrace/base/detail/thread_pool.h"
 #include "headrace/column/detail/cast.h"
 #include "headrace/column/detail/formatted_text.h"
@@ -113,6 +115,46 @@ Classified classify(const Value& value, bool in_text_file) {
   return {ValueClass::kMissing};
 }
 
+// What classify() would tell of some numbers, in all.
+struct NumberSummary {
+  std::int64_t integers = 0;
+  std::int64_t fractions = 0;
+  double minimum = std::numeric_limits<double>::infinity();
+  double maximum = -std::numeric_limits<double>::infinity();
+};
+
+NumberSummary summarise(std::span<const std::int64_t> values) {
+  return with_best_isa([values]() -> NumberSummary {
+    std::int64_t count = 0;
+    std::int64_t lowest = INT64_MAX;
+    std::int64_t highest = INT64_MIN;
+    for (const std::int64_t value : values) {
+      const std::int64_t present = -static_cast<std::int64_t>(value != kMissingId);
+      count -= present;
+      lowest = std::min(lowest, (value & present) | (INT64_MAX & ~present));
+      highest = std::max(highest, (value & present) | (INT64_MIN & ~present));
+    }
+    if (count == 0) return {};
+    return {count, 0, static_cast<double>(lowest), static_cast<double>(highest)};
+  });
+}
+
+template <std::floating_point Float>
+NumberSummary summarise(std::span<const Float> values) {
+  return with_best_isa([values] {
+    NumberSummary found;
+    for (const double value : values) {
+      const Classified each = classify_number(value);
+      found.integers += each.kind == ValueClass::kInteger ? 1 : 0;
+      found.fractions += each.kind == ValueClass::kFraction ? 1 : 0;
+      if (!std::isfinite(value)) continue;
+      found.minimum = std::min(found.minimum, value);
+      found.maximum = std::max(found.maximum, value);
+    }
+    return found;
+  });
+}
+
 void add_to_stretch(const Classified& value, const std::string& text, std::int64_t row,
                     LabelStretches& stretches) {
   const auto index = static_cast<std::size_t>(row / stretches.length);
@@ -213,6 +255,7 @@ class GroupProfiler {
   void add_rows(const Column& piece, std::int64_t first_row, std::int64_t first_number) {
     const auto valid = piece.valid.as<std::uint8_t>();
     profile_->rows += static_cast<std::int64_t>(piece.rows);
+    if (!keeps_sample_ && !profile_->stretches && add_plain_numbers(piece)) return;
     for (std::size_t row = 0; row < piece.rows; ++row) {
       row_ = first_row + static_cast<std::int64_t>(row);
       number_ = first_number + static_cast<std::int64_t>(row);
@@ -233,6 +276,31 @@ class GroupProfiler {
       profile_->sample_rows.push_back(number_);
       profile_->offsets.push_back(std::ssize(profile_->ids));
     }
+  }
+
+  // Counts a piece of single numbers without a Value for each. Returns false, having changed
+  // nothing, if it is another piece or holds the first value of a class, which needs an example.
+  bool add_plain_numbers(const Column& piece) {
+    if (stored_->depth > 0 || stored_->per_second > 0) return false;
+    NumberSummary found;
+    if (piece.dtype == DType::kInt64) {
+      found = summarise(piece.values.as<std::int64_t>());
+    } else if (piece.dtype == DType::kFloat64) {
+      found = summarise(piece.values.as<double>());
+    } else if (piece.dtype == DType::kFloat32) {
+      found = summarise(piece.values.as<float>());
+    } else {
+      return false;
+    }
+    std::int64_t& integers = profile_->counts[static_cast<std::size_t>(ValueClass::kInteger)];
+    std::int64_t& fractions = profile_->counts[static_cast<std::size_t>(ValueClass::kFraction)];
+    if ((integers == 0 && found.integers > 0) || (fractions == 0 && found.fractions > 0))
+      return false;
+    integers += found.integers;
+    fractions += found.fractions;
+    profile_->minimum = std::min(profile_->minimum, found.minimum);
+    profile_->maximum = std::max(profile_->maximum, found.maximum);
+    return true;
   }
 
   bool parses_as_list(const Value& value) {
