@@ -118,17 +118,21 @@ void bind_data(nb::module_& module) {
                            batch.schema()[index].dtype);
            })
       .def("validity", validity);
-  nb::class_<Epoch>(module, "Epoch").def("next", next_batch);
+  nb::class_<Epoch>(module, "Epoch")
+      .def("next", next_batch)
+      .def_prop_ro("decoded_rows", &Epoch::decoded_rows);
   nb::class_<Dataset>(module, "Dataset")
       .def_prop_ro("schema", [](const Dataset& dataset) { return dataset.schema(); })
       .def_prop_ro("num_rows", &Dataset::num_rows)
       .def_prop_ro("num_steps", &Dataset::num_steps)
       .def_prop_ro("block_steps", &Dataset::block_steps)
+      .def_prop_ro("lanes", &Dataset::lanes)
       .def_prop_ro("fingerprint", &Dataset::fingerprint)
       .def(
           "read",
           [](const Dataset& dataset, std::int64_t epoch, std::int64_t step,
-             std::int64_t block_steps) { return dataset.read({epoch, step, block_steps}); },
+             std::int64_t block_steps,
+             int lanes) { return dataset.read({epoch, step, block_steps, lanes}); },
           WithoutGil());
   module.def("write_shuffled_copy", [](const Dataset& source, const std::string& folder,
                                        int descriptor, const DatasetOptions& options) {

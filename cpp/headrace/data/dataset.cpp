@@ -1,6 +1,7 @@
 #include "headrace/data/dataset.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <utility>
 
@@ -33,20 +34,31 @@ constexpr std::int64_t kRunRows = 16384;
 constexpr double kSmallestRunBytes = 2 << 20;
 constexpr int kRunsAhead = 3;
 
+constexpr std::int64_t kMinDefaultLanes = 8;
+constexpr std::int64_t kMaxDefaultLanes = 512;
+// The fewest rows of a default lane in an epoch, in a block and in a batch.
+constexpr std::int64_t kLaneRows = 1'000'000;
+constexpr std::int64_t kLaneBlockRows = 2048;
+constexpr std::int64_t kLaneBatchRows = 64;
+
+// Workers share the decoding by lanes, so large data should have many. But one worker alone reads
+// them all: it needs long runs of each, and must be able to keep all their readers open.
+int default_lanes(const Manifest& manifest, const DatasetOptions& options,
+                  std::int64_t block_rows) {
+  const double lane_bytes = manifest.reader_bytes * static_cast<double>(manifest.shares.size());
+  const auto affordable = static_cast<std::int64_t>(static_cast<double>(options.memory_limit) /
+                                                    kReaderShare / std::max(lane_bytes, 1.0));
+  const std::int64_t lanes = std::min({manifest.num_rows / kLaneRows, block_rows / kLaneBlockRows,
+                                       options.batch_size / kLaneBatchRows, affordable});
+  return static_cast<int>(std::bit_floor(
+      static_cast<std::uint64_t>(std::clamp(lanes, kMinDefaultLanes, kMaxDefaultLanes))));
+}
+
 }  // namespace
 
 Dataset::Dataset(std::shared_ptr<const Manifest> manifest, DatasetOptions options)
     : manifest_(std::move(manifest)), options_(std::move(options)) {
   const std::int64_t batch_rows = std::min(options_.batch_size, num_rows());
-  const int sharers =
-      options_.shuffle ? std::min(options_.world_size, options_.lanes) : options_.world_size;
-  const double needed = kMinBatches * manifest_->max_bytes_in(batch_rows) / sharers;
-  if (needed > static_cast<double>(options_.memory_limit) || batch_rows > kMaxBatchRows) {
-    throw ConfigError("batches of ", batch_rows, " rows need a memory_limit of about ",
-                      std::ceil(needed / (1 << 20)), " MiB, but it is ", options_.memory_limit,
-                      " bytes. Raise memory_limit, or lower batch_size.");
-  }
-
   const std::int64_t block_bytes = options_.memory_limit / kBlockShare;
   std::int64_t rows = manifest_->min_rows_in(static_cast<double>(block_bytes));
   // Data that is one block needs room for no other, and leaves no reader open.
@@ -63,6 +75,16 @@ Dataset::Dataset(std::shared_ptr<const Manifest> manifest, DatasetOptions option
   }
   block_steps_ = std::max<std::int64_t>(1, rows / options_.batch_size);
   if (rows >= num_rows()) block_steps_ = std::max<std::int64_t>(block_steps_, num_steps() + 1);
+
+  lanes_ = options_.lanes ? *options_.lanes : default_lanes(*manifest_, options_, rows);
+  const int sharers =
+      options_.shuffle ? std::min(options_.world_size, lanes_) : options_.world_size;
+  const double needed = kMinBatches * manifest_->max_bytes_in(batch_rows) / sharers;
+  if (needed > static_cast<double>(options_.memory_limit) || batch_rows > kMaxBatchRows) {
+    throw ConfigError("batches of ", batch_rows, " rows need a memory_limit of about ",
+                      std::ceil(needed / (1 << 20)), " MiB, but it is ", options_.memory_limit,
+                      " bytes. Raise memory_limit, or lower batch_size.");
+  }
 }
 
 const Batch::Schema& Dataset::schema() const { return *manifest_->schema; }
@@ -94,9 +116,12 @@ Epoch Dataset::read(Position position) const {
       .max_block_bytes = static_cast<std::size_t>(kTolerance * share),
       .part_bytes = static_cast<std::size_t>(options_.memory_limit / kBlockShare),
       .max_batch_bytes = static_cast<std::size_t>(kTolerance * limit / kMinBatches)};
+  DatasetOptions ordering = options_;
+  ordering.lanes = position.lanes.value_or(lanes_);
+  validate(ordering);
   auto pipeline = std::make_shared<Pipeline>(
       manifest_,
-      EpochOrder(manifest_->group_rows(), manifest_->shares, options_, position.epoch, block_steps),
+      EpochOrder(manifest_->group_rows(), manifest_->shares, ordering, position.epoch, block_steps),
       options);
   Epoch epoch(pipeline);
   pipeline->start();
@@ -112,5 +137,7 @@ Epoch::~Epoch() {
 bool Epoch::wait(std::chrono::milliseconds timeout) { return pipeline_->wait(timeout); }
 
 std::optional<Batch> Epoch::next() { return pipeline_->next(); }
+
+std::int64_t Epoch::decoded_rows() const { return pipeline_->decoded_rows(); }
 
 }  // namespace headrace

@@ -36,8 +36,8 @@ struct DatasetOptions {
   int world_size = 1;
   std::optional<int> threads{};
   std::int64_t memory_limit = std::int64_t{2} << 30;
-  /// Places in the data that a shuffled batch draws from.
-  int lanes = 8;
+  /// Places in the data that a shuffled batch draws from. By default 8, and more for large data.
+  std::optional<int> lanes{};
   /// Columns that follow the fields.
   std::vector<Cross> crosses{};
   /// A row must pass all. They shrink batches, and never move a row to another step.
@@ -59,6 +59,8 @@ struct Position {
   std::int64_t step = 0;
   /// Dataset::block_steps() when the epoch began, if it was begun by another Dataset.
   std::optional<std::int64_t> block_steps{};
+  /// Likewise, Dataset::lanes() when the epoch began.
+  std::optional<int> lanes{};
 };
 
 struct Manifest;
@@ -77,6 +79,8 @@ class Epoch {
   bool wait(std::chrono::milliseconds timeout);
   /// Nothing after the last batch. Throws DataError, and then keeps throwing it.
   std::optional<Batch> next();
+  /// The rows that this worker has set out to decode so far, those of other workers included.
+  std::int64_t decoded_rows() const;
 
  private:
   std::shared_ptr<Pipeline> pipeline_;
@@ -95,6 +99,8 @@ class Dataset {
   std::int64_t num_steps() const;
   /// Steps whose rows are shuffled together.
   std::int64_t block_steps() const { return block_steps_; }
+  /// The lanes that were asked for, or chosen from the data. They never depend on the workers.
+  int lanes() const { return lanes_; }
   /// Changes when the files or their order do.
   std::uint64_t fingerprint() const;
 
@@ -106,6 +112,7 @@ class Dataset {
   DatasetOptions options_;
   std::int64_t block_steps_ = 1;
   int blocks_ahead_ = 1;
+  int lanes_ = 1;
 };
 
 /// Throws ConfigError on an option that cannot work, whatever the data.

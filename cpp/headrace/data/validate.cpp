@@ -91,8 +91,8 @@ void validate(const DatasetOptions& options) {
     throw ConfigError("rank must be from 0 to world_size - 1, but rank is ", options.rank,
                       " and world_size is ", options.world_size, ".");
   }
-  if (options.lanes < 1 || options.lanes > kMaxLanes) {
-    throw ConfigError("lanes must be from 1 to ", kMaxLanes, ", not ", options.lanes, ".");
+  if (options.lanes && (*options.lanes < 1 || *options.lanes > kMaxLanes)) {
+    throw ConfigError("lanes must be from 1 to ", kMaxLanes, ", not ", *options.lanes, ".");
   }
   if (options.holdout && (options.holdout->period < 2 || options.holdout->period > INT32_MAX))
     throw ConfigError("holdout must be from 2 to ", INT32_MAX, ", not ", options.holdout->period,

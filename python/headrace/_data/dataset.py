@@ -14,7 +14,14 @@ from headrace._data.batch import Batch, ColumnType, index_columns
 from headrace._data.csv import Csv
 from headrace._data.field import Cross, Field
 from headrace._data.source import Mix, Source
-from headrace._data.state import Position, from_state, has_contents, snapshots_in, to_state
+from headrace._data.state import (
+    Position,
+    from_state,
+    has_contents,
+    lanes_in,
+    snapshots_in,
+    to_state,
+)
 from headrace._distributed.place import loader_worker, place
 from headrace._errors import CheckpointError, ConfigError, DataError, StoreError
 
@@ -36,7 +43,8 @@ class Dataset:
         memory_limit: Bounds the memory that reading takes, and so how many rows are shuffled
             together.
         lanes: How many places in the data each shuffled batch draws from. Up to this many workers
-            decode nothing but their own share.
+            decode nothing but their own share. By default 8 and more for large data, or what a
+            loaded state has.
         filters: Each is ``(column, comparison, value)``, and a row must pass all. Those on
             partition keys skip whole folders; others make batches smaller.
         bucket_by: A field of lists. Shuffling then puts rows of similar length in one batch.
@@ -64,7 +72,7 @@ class Dataset:
         world_size: int | None = None,
         threads: int | None = None,
         memory_limit: int | str = "2GiB",
-        lanes: int = 8,
+        lanes: int | None = None,
         filters: Iterable[row_filters.Filter] = (),
         bucket_by: str | None = None,
         expand: Mapping[str, Iterable[str]] | None = None,
@@ -94,7 +102,7 @@ class Dataset:
             "world_size": _arguments.optional_integer("world_size", world_size, bits=32),
             "threads": _arguments.optional_integer("threads", threads, bits=32),
             "memory_limit": _arguments.size_in_bytes("memory_limit", memory_limit),
-            "lanes": _arguments.integer("lanes", lanes, bits=32),
+            "lanes": _arguments.optional_integer("lanes", lanes, bits=32),
             "filters": [
                 row_filters.checked_filter(x) for x in _arguments.listed("filters", filters)
             ],
@@ -108,6 +116,8 @@ class Dataset:
             "csv": csv or Csv(),
         }
         self._options = _to_options(self._settings)
+        # Those of a loaded state. They replace the default, which another release may choose anew.
+        self._saved_lanes: int | None = None
         self._open(sources.as_mix(source))
 
     def _open(self, mix: Mix) -> None:
@@ -116,8 +126,7 @@ class Dataset:
         self._native, contents = _core.open_dataset(native, options)
         self._contents = f"{contents:016x}"
         self._world_size: int = options.world_size
-        # What workers that slice one dataset must agree on.
-        self._shared = "" if options.world_size == 1 else "files {}, {}".format(*self._identity())
+        self._shared = self._describe_order()
         self._columns = index_columns(self._native.schema)
         self._filled = frozenset(
             field.name
@@ -174,7 +183,7 @@ class Dataset:
                     "threads: use headrace.torch.Loader(dataset), or num_workers=0."
                 )
         start = self._start
-        native = self._native.read(*start)
+        native = self._native.read(*start, self._lanes)
         self._position, self._start = start, self._start_of(start.epoch + 1)
         self._iteration = object()
         return _Epoch(self, native, start)
@@ -208,6 +217,9 @@ class Dataset:
         before = dict(vars(self))
         try:
             self._pin(snapshots_in(state))
+            if self._settings["shuffle"] and self._settings["lanes"] is None:
+                self._saved_lanes = lanes_in(state)
+                self._shared = self._describe_order()
             self._move_to(from_state(state, *self._identity(), self._contents, len(self)))
         except BaseException:
             vars(self).update(before)
@@ -243,7 +255,16 @@ class Dataset:
     def _identity(self) -> tuple[str, dict[str, Any]]:
         names = ["batch_size", "shuffle", "drop_remainder"]
         names += ["seed", "lanes", "memory_limit", "bucket_by"] if self._settings["shuffle"] else []
-        return f"{self._native.fingerprint:016x}", {name: self._settings[name] for name in names}
+        settings = self._settings | {"lanes": self._lanes}
+        return f"{self._native.fingerprint:016x}", {name: settings[name] for name in names}
+
+    @property
+    def _lanes(self) -> int:
+        return self._saved_lanes or self._native.lanes
+
+    def _describe_order(self) -> str:
+        """What workers that slice one dataset must agree on."""
+        return "" if self._world_size == 1 else "files {}, {}".format(*self._identity())
 
 
 class _Epoch(Iterator[Any]):

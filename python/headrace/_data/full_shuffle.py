@@ -44,7 +44,7 @@ class FullyShuffled(Dataset):
         folder = os.environ.get("TMPDIR") or "/tmp"
         token = group.on_first("shuffling the data", lambda: secrets.token_hex(16))
         path = f"{folder}/headrace-{token}-{zlib.crc32(socket.gethostname().encode()):08x}"
-        options = _to_options(self._settings)
+        options = _to_options(self._settings | {"lanes": self._lanes})
         with ExitStack() as stack:
             with ExitStack() as naming:
                 descriptor, is_writer = group.jointly(

@@ -9,6 +9,7 @@ from headrace._errors import CheckpointError
 
 FORMAT = "headrace.dataset_state"
 VERSION = 2
+_MAX_LANES = 4096
 
 
 class Position(NamedTuple):
@@ -44,6 +45,13 @@ def snapshots_in(state: Any) -> list[str]:
     if not isinstance(snapshots, list) or not all(isinstance(x, str) and x for x in snapshots):
         raise CheckpointError("the dataset state is damaged: its snapshots are no list of text.")
     return snapshots
+
+
+def lanes_in(state: Mapping[str, Any]) -> int | None:
+    """The lanes of a state that has passed ``snapshots_in``, if it has a usable number of them."""
+    saved = state.get("settings")
+    lanes = saved.get("lanes") if isinstance(saved, Mapping) else None
+    return lanes if type(lanes) is int and 1 <= lanes <= _MAX_LANES else None
 
 
 def has_contents(state: Mapping[str, Any], contents: str) -> bool:

@@ -5,7 +5,6 @@ A key that is ``None`` is inferred from the data.
 
 from __future__ import annotations
 
-import math
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -179,6 +178,8 @@ class TrainingConfig(Section):
     batch_size: Count | None = None
     seed: Whole = 0
     shuffle: bool = True
+    # How many places in the data a shuffled batch draws from.
+    lanes: Annotated[Count, Field(le=4096)] | None = None
     # Whether all rows are first shuffled through scratch files. A new run sets it for sorted data.
     full_shuffle: bool | None = None
     memory_limit: int | str = "2GiB"
@@ -269,8 +270,3 @@ class Config(Section):
             Label(name, **label.model_dump(exclude_none=True, exclude={"stored_units"}))
             for name, label in self.labels.items()
         ]
-
-
-def default_batch_size(rows: int) -> int:
-    """Small data needs the updates of small batches, and large data the speed of large ones."""
-    return int(min(max(2 ** round(math.log2(max(rows / 256, 1))), 32), 4096))

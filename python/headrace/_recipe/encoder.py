@@ -66,6 +66,7 @@ class Encoder(Lookups):
             "fields": self._fields + self._label_fields if labelled else self._fields,
             "map": self._encode,
             "memory_limit": options.get("memory_limit", self._config.training.memory_limit),
+            "lanes": options.get("lanes", self._config.training.lanes),
         }
         return open_with_or_without_labels(
             self._config, source, batch_size, labelled=labelled, **options

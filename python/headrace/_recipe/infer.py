@@ -9,7 +9,8 @@ from typing import Any
 from headrace import _core
 from headrace._errors import ConfigError, DataError
 from headrace._recipe import infer_kinds
-from headrace._recipe.config import Config, FeatureConfig, default_batch_size
+from headrace._recipe.batching import with_batching_chosen
+from headrace._recipe.config import Config, FeatureConfig
 from headrace._recipe.fields import loose_name
 from headrace._recipe.infer_features import complete_features, with_shared_spelling
 from headrace._recipe.infer_labels import complete_label
@@ -70,9 +71,6 @@ def complete(config: Config, earlier: Config | None = None) -> tuple[Config, dic
 
     used = {loose_name(column) for name in features for column in _columns_of(name, features)}
     ignore = dict.fromkeys([*(earlier.ignore if earlier else ()), *config.ignore])
-    training = config.training.model_copy(
-        update={"batch_size": config.training.batch_size or default_batch_size(sample.rows)}
-    )
     completed = config.model_copy(
         update={
             "labels": labels,
@@ -86,11 +84,10 @@ def complete(config: Config, earlier: Config | None = None) -> tuple[Config, dic
                 if loose_name(name) not in used and sample.find(name) is None
             }
             | unused,
-            "training": training,
         }
     )
     completed = with_size_chosen(with_shared_spelling(completed, kept), sample.rows)
-    return with_shuffle_chosen(completed, sample), unused
+    return with_shuffle_chosen(with_batching_chosen(completed, sample.rows), sample), unused
 
 
 def _over(earlier: Any, given: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from headrace._recipe.batching import FEWEST_LANES
 from headrace._recipe.config import Config
 
 Settings = Mapping[str, Any]
@@ -26,7 +27,12 @@ _ICONV_NAMES = {
 
 def stored_config(stored: Settings, version: int) -> Config:
     """The settings of today's schema that give the stored model the scores that it had."""
-    return Config.model_validate(_from_version_1(stored) if version == 1 else stored)
+    settings = _from_version_1(stored) if version == 1 else stored
+    config = Config.model_validate(settings)
+    lanes = config.training.lanes or FEWEST_LANES
+    return config.model_copy(
+        update={"training": config.training.model_copy(update={"lanes": lanes})}
+    )
 
 
 def _from_version_1(stored: Settings) -> Settings:

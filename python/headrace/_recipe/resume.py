@@ -61,7 +61,7 @@ def continued(stored: Config, asked: Config, model_defaults: Mapping[str, Any]) 
     for section in ("training", "checkpoints"):
         update[section] = getattr(stored, section).model_copy(
             update=getattr(asked, section).model_dump(
-                exclude_unset=True, exclude={"batch_size", "stopping"}
+                exclude_unset=True, exclude={"batch_size", "lanes", "stopping"}
             )
         )
     update["table"] = stored.table.model_copy(
@@ -75,7 +75,12 @@ def _is_inferred(key: str) -> bool:
     section, name = key.split(".")[0], key.split(".")[-1]
     if section == "features":
         return name not in ("default", "table")
-    return section == "labels" or key in ("training.batch_size", "table.l2", "model.product_gain")
+    return section == "labels" or key in (
+        "training.batch_size",
+        "training.lanes",
+        "table.l2",
+        "model.product_gain",
+    )
 
 
 def leaves(

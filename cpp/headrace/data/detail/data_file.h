@@ -75,6 +75,8 @@ inline constexpr int kMaxDepth = 100;
 struct ChunkSize {
   std::int64_t values = 0;
   std::int64_t text_bytes = 0;
+  /// About what its reader holds between calls, if that is known.
+  std::optional<std::int64_t> reader_bytes{};
 };
 
 /// Reads one column of one row group from start to end. It throws DataError, and is then unusable.
@@ -99,6 +101,13 @@ class ReadContext {
  public:
   ReadContext(std::shared_ptr<BufferPool> pool, std::int64_t memory_limit)
       : pool_(std::move(pool)), memory_limit_(static_cast<std::size_t>(memory_limit)) {}
+
+  /// A context with a pool of its own, which shares all else with this one.
+  ReadContext with_pool(std::shared_ptr<BufferPool> pool) const {
+    ReadContext other = *this;
+    other.pool_ = std::move(pool);
+    return other;
+  }
 
   /// Throws DataError if something that must be read whole is too large for the memory limit.
   void check_size(std::size_t bytes, const char* what, const std::string& file) const {
@@ -130,22 +139,27 @@ class ReadContext {
     std::shared_ptr<void> object;
   };
 
+  struct Slots {
+    std::mutex mutex;
+    std::map<Key, std::weak_ptr<Slot>> by_key;
+    std::size_t sweep_size = 0;
+  };
+
   std::shared_ptr<Slot> slot_of(Key key) {
-    const std::scoped_lock lock(mutex_);
-    if (slots_.size() > sweep_size_) {
-      std::erase_if(slots_, [](const auto& entry) { return entry.second.expired(); });
-      sweep_size_ = 2 * slots_.size() + 64;
+    auto& [mutex, by_key, sweep_size] = *slots_;
+    const std::scoped_lock lock(mutex);
+    if (by_key.size() > sweep_size) {
+      std::erase_if(by_key, [](const auto& entry) { return entry.second.expired(); });
+      sweep_size = 2 * by_key.size() + 64;
     }
-    std::shared_ptr<Slot> slot = slots_[key].lock();
-    if (!slot) slots_[key] = slot = std::make_shared<Slot>();
+    std::shared_ptr<Slot> slot = by_key[key].lock();
+    if (!slot) by_key[key] = slot = std::make_shared<Slot>();
     return slot;
   }
 
   std::shared_ptr<BufferPool> pool_;
   std::size_t memory_limit_;
-  std::mutex mutex_;
-  std::map<Key, std::weak_ptr<Slot>> slots_;
-  std::size_t sweep_size_ = 0;
+  std::shared_ptr<Slots> slots_ = std::make_shared<Slots>();
 };
 
 /// The description of one file, as row groups of columns. It holds nothing open and never changes.

@@ -31,6 +31,22 @@ class Choice {
     return count + run + (count + run >= held_row(run) ? 1 : 0);
   }
 
+  // The taken ones among rows [first, end), counted from `first`.
+  std::vector<Range> taken_ranges(std::int64_t first, std::int64_t end) const {
+    std::vector<Range> ranges;
+    ranges.reserve(static_cast<std::size_t>((end - first) / holdout_.period + 3));
+    std::int64_t start = 0;
+    for (std::int64_t run = first / holdout_.period, last = (end - 1) / holdout_.period;
+         run <= last; ++run) {
+      const std::int64_t held = held_row(run) - first;
+      if (held < 0 || held >= end - first) continue;
+      ranges.push_back(holdout_.takes_held_out ? Range{held, held + 1} : Range{start, held});
+      start = held + 1;
+    }
+    if (!holdout_.takes_held_out) ranges.push_back({start, end - first});
+    return ranges;
+  }
+
  private:
   std::int64_t held_row(std::int64_t run) const {
     const std::uint64_t hash = combine(0, static_cast<std::uint64_t>(run));
@@ -74,17 +90,17 @@ class HoldoutReader final : public ColumnReader {
 
  private:
   void append_taken(std::int64_t first, Column& column) {
-    const auto validity = piece_.valid.as<std::uint8_t>();
-    std::vector<Range> ranges;
-    std::vector<std::uint8_t> valid;
-    for (const std::int64_t end = choice_.taken_before(next_row_); taken_ < end; ++taken_) {
-      const std::int64_t row = choice_.taken_row(taken_) - first;
-      if (ranges.empty() || ranges.back().end != row) ranges.push_back({row, row});
-      ++ranges.back().end;
-      valid.push_back(validity.empty() ? 1 : validity[static_cast<std::size_t>(row)]);
+    std::vector<Range> ranges = choice_.taken_ranges(first, next_row_);
+    const auto count = static_cast<std::size_t>(choice_.taken_before(next_row_) - taken_);
+    taken_ += static_cast<std::int64_t>(count);
+    if (piece_.valid.empty()) {
+      append_valid_rows(count, column);
+    } else {
+      Buffer valid;
+      copy_ranges(piece_.valid, 1, ranges, valid.reset(count));
+      append_validity(valid.as<std::uint8_t>(), column);
     }
     append_entries(piece_, 0, ranges, column);
-    append_validity(valid, column);
   }
 
   std::unique_ptr<ColumnReader> inner_;
@@ -109,7 +125,7 @@ class HoldoutFile final : public DataFile {
     const ChunkSize all = inner_->chunk_size(group, column);
     const std::int64_t rows = std::max<std::int64_t>(inner_->rows_in(group), 1);
     return {part_start(all.values, rows_in(group), rows),
-            part_start(all.text_bytes, rows_in(group), rows)};
+            part_start(all.text_bytes, rows_in(group), rows), all.reader_bytes};
   }
 
   std::unique_ptr<ColumnReader> open(std::size_t group, std::size_t column,

@@ -183,14 +183,19 @@ void Manifest::add_groups(std::uint32_t source, std::int64_t memory_limit) {
 
     double bytes =
         kBytesPerRow * static_cast<double>(rows) + static_cast<double>(file.loaded_bytes(index));
+    auto held = static_cast<double>(file.loaded_bytes(index));
     for (std::size_t column = 0; column < plans.size(); ++column) {
       const int stored = (*sources[source].indices)[column];
       const bool lacking = stored == Reconciler::kLacking;
-      bytes += decoded_bytes(column,
-                             lacking ? ChunkSize{.values = rows}
-                                     : file.chunk_size(index, static_cast<std::size_t>(stored)),
-                             rows);
+      const ChunkSize size = lacking ? ChunkSize{.values = rows, .reader_bytes = 0}
+                                     : file.chunk_size(index, static_cast<std::size_t>(stored));
+      const double decoded = decoded_bytes(column, size, rows);
+      bytes += decoded;
+      held += size.reader_bytes ? static_cast<double>(*size.reader_bytes) : decoded;
     }
+    // A mean over rows, since a lane stays longer in a larger group.
+    reader_bytes +=
+        (held - reader_bytes) * static_cast<double>(rows) / static_cast<double>(num_rows);
     bytes += static_cast<double>(finish.crosses.size() * sizeof(std::int64_t)) *
              static_cast<double>(rows);
     groups.push_back({source, index, rows, bytes});

@@ -65,6 +65,8 @@ struct Manifest {
   std::shared_ptr<const Batch::Schema> schema;
   /// For each plan, the mean bytes of values per row.
   std::vector<double> value_bytes;
+  /// About what the open readers of all columns of a row group hold, on average.
+  double reader_bytes = 0;
   std::int64_t num_rows = 0;
   std::uint64_t fingerprint = 0;
 

@@ -42,8 +42,9 @@ EpochOrder::EpochOrder(std::span<const std::int64_t> group_rows, std::span<const
   for (const Share& share : shares) add_source(group_rows, share, options.seed, epoch);
 
   // Data that fits in one block has as many lanes as any other, so that workers share the decoding.
-  lane_starts_.resize(
-      shuffle_ ? static_cast<std::size_t>(std::min<std::int64_t>(options.lanes, batch_size_)) : 1);
+  lane_starts_.resize(shuffle_ ? static_cast<std::size_t>(
+                                     std::min<std::int64_t>(options.lanes.value_or(1), batch_size_))
+                               : 1);
   std::vector<std::size_t> lanes(num_lanes());
   random_permutation(combine(key_, kLaneStream), std::span(lanes));
   std::int64_t start = 0;
@@ -178,7 +179,10 @@ EpochOrder::Block EpochOrder::block_from(std::int64_t step) const {
     block.runs.push_back({lane, lane_starts_[lane] + before,
                           lane_rows_before(lane, block_start(index + 1)) - before});
   }
-  for (const Run& run : block.runs) {
+  std::uint32_t decoded_rows = 0;
+  for (Run& run : block.runs) {
+    run.rows_before =
+        std::exchange(decoded_rows, decoded_rows + static_cast<std::uint32_t>(run.rows));
     const std::vector<std::int64_t> before = taken_before(run.start);
     const std::vector<std::int64_t> after = taken_before(run.start + run.rows);
     for (std::size_t source = 0; source < sources_.size(); ++source) {
@@ -207,39 +211,42 @@ void EpochOrder::sort_by_length(const Block& block, std::size_t lane,
     std::copy_n(&sorted[quantiles[step] * rows], rows, &order[step * rows]);
 }
 
-void EpochOrder::pick_rows(const Block& block, std::span<const std::int64_t> lengths,
+void EpochOrder::pick_rows(const Block& block, const Run& run,
+                           std::span<const std::int64_t> lengths,
                            std::span<std::uint32_t> picks) const {
-  std::vector<std::uint32_t> order;
-  std::uint32_t run_start = 0;
-  for (const Run& run : block.runs) {
-    const auto shift = [start = run_start](std::uint32_t row) { return start + row; };
-    const std::size_t first =
-        std::exchange(run_start, run_start + static_cast<std::uint32_t>(run.rows));
-    if (!shuffle_) {
-      std::ranges::transform(decoded_places(run), &picks[first], shift);
-      continue;
-    }
-    order.resize(static_cast<std::size_t>(run.rows));
-    const std::uint64_t lane_key = combine(key_, kFirstRowStream + run.lane);
-    random_permutation(combine(lane_key, static_cast<std::uint64_t>(block.index)),
-                       std::span(order));
-    if (sources_.size() > 1) {
-      const std::vector<std::uint32_t> places = decoded_places(run);
-      for (std::uint32_t& row : order) row = places[row];
-    }
-    if (!lengths.empty()) sort_by_length(block, run.lane, lengths.subspan(first), order);
-
-    const std::int64_t before = run.start - lane_starts_[run.lane];
-    for (std::int64_t step = block.first_step; step < block.end_step; ++step) {
-      const auto [start, end] = overlap(run.lane, step);
-      if (start == end) continue;
-      const auto from = order.begin() + (lane_rows_before(run.lane, step) - before) +
-                        (start - share(run.lane, step).start);
-      const std::size_t to = block.step_starts[static_cast<std::size_t>(step - block.first_step)] +
-                             static_cast<std::size_t>(start - slice(step).start);
-      std::transform(from, from + (end - start), &picks[to], shift);
-    }
+  const auto shift = [start = run.rows_before](std::uint32_t row) { return start + row; };
+  if (!shuffle_) {
+    std::ranges::transform(decoded_places(run), &picks[run.rows_before], shift);
+    return;
   }
+  std::vector<std::uint32_t> order(static_cast<std::size_t>(run.rows));
+  const std::uint64_t lane_key = combine(key_, kFirstRowStream + run.lane);
+  random_permutation(combine(lane_key, static_cast<std::uint64_t>(block.index)), std::span(order));
+  if (sources_.size() > 1) {
+    const std::vector<std::uint32_t> places = decoded_places(run);
+    for (std::uint32_t& row : order) row = places[row];
+  }
+  if (!lengths.empty()) sort_by_length(block, run.lane, lengths.subspan(run.rows_before), order);
+
+  const std::int64_t before = run.start - lane_starts_[run.lane];
+  for (std::int64_t step = block.first_step; step < block.end_step; ++step) {
+    const auto [start, end] = overlap(run.lane, step);
+    if (start == end) continue;
+    const auto from = order.begin() + (lane_rows_before(run.lane, step) - before) +
+                      (start - share(run.lane, step).start);
+    std::transform(from, from + (end - start), picks.begin() + rows_from(block, run, step).start,
+                   shift);
+  }
+}
+
+EpochOrder::Interval EpochOrder::rows_from(const Block& block, const Run& run,
+                                           std::int64_t step) const {
+  const auto [start, end] = overlap(run.lane, step);
+  const std::int64_t shift =
+      static_cast<std::int64_t>(
+          block.step_starts[static_cast<std::size_t>(step - block.first_step)]) -
+      slice(step).start;
+  return {start + shift, end + shift};
 }
 
 EpochOrder::Place EpochOrder::locate(std::size_t source, std::int64_t position) const {

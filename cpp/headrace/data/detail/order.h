@@ -40,6 +40,8 @@ class EpochOrder {
     std::size_t lane;
     std::int64_t start;
     std::int64_t rows;
+    /// The decoded rows of its block that come before it.
+    std::uint32_t rows_before = 0;
   };
 
   /// This worker's part of steps [first_step, end_step).
@@ -55,17 +57,24 @@ class EpochOrder {
     std::vector<std::size_t> step_starts;
   };
 
+  struct Interval {
+    std::int64_t start;
+    std::int64_t end;
+  };
+
   struct Place {
     std::size_t group;
     std::int64_t row;
   };
 
-  /// No row group may be empty.
+  /// No row group may be empty, and `options.lanes` must be set.
   EpochOrder(std::span<const std::int64_t> group_rows, std::span<const Share> shares,
              const DatasetOptions& options, std::int64_t epoch, std::int64_t block_steps);
 
   /// Whether a block's rows are in another order than they are decoded in.
   bool reorders() const { return shuffle_ || sources_.size() > 1; }
+  bool shuffles() const { return shuffle_; }
+  std::size_t num_sources() const { return sources_.size(); }
   std::size_t num_cursors() const { return num_lanes() * sources_.size(); }
   std::size_t num_lanes() const { return lane_starts_.size(); }
   std::int64_t num_steps() const { return num_steps_; }
@@ -73,19 +82,16 @@ class EpochOrder {
 
   /// From `step` to the end of its block.
   Block block_from(std::int64_t step) const;
-  /// For each row of the block, its place among the decoded rows. With the `lengths` of those, rows
-  /// of similar length share a step.
-  void pick_rows(const Block& block, std::span<const std::int64_t> lengths,
+  /// Sets `picks` for the block's rows that come from one of its runs: each one's index among the
+  /// decoded rows. With the `lengths` of those, rows of similar length share a step.
+  void pick_rows(const Block& block, const Run& run, std::span<const std::int64_t> lengths,
                  std::span<std::uint32_t> picks) const;
+  /// The rows of the block that a shuffled run gives to `step`.
+  Interval rows_from(const Block& block, const Run& run, std::int64_t step) const;
   /// The row group that holds a row of a Read.
   Place locate(std::size_t source, std::int64_t position) const;
 
  private:
-  struct Interval {
-    std::int64_t start;
-    std::int64_t end;
-  };
-
   // The row groups of one or two passes over a source, of which the epoch starts at `offset`.
   struct Source {
     std::int64_t rows = 0;

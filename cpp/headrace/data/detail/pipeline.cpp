@@ -6,6 +6,7 @@
 
 #include "headrace/base/detail/arithmetic.h"
 #include "headrace/base/detail/buffer_pool.h"
+#include "headrace/base/detail/streaming.h"
 #include "headrace/base/detail/thread_pool.h"
 #include "headrace/base/error.h"
 #include "headrace/column/detail/append.h"
@@ -15,6 +16,10 @@ namespace headrace {
 namespace {
 
 constexpr std::size_t kPieceRows = 8192;
+// A lane that gives a step fewer rows is not worth shuffling by itself.
+constexpr std::size_t kMinSegmentRows = 32;
+constexpr int kThreadsPerPool = 2;
+constexpr std::int64_t kLimitPerPool = std::int64_t{32} << 20;
 
 }  // namespace
 
@@ -22,23 +27,30 @@ Pipeline::Pipeline(std::shared_ptr<const Manifest> manifest, EpochOrder order, O
     : manifest_(std::move(manifest)),
       order_(std::move(order)),
       options_(options),
-      context_(std::make_shared<BufferPool>(), options.memory_limit),
       next_step_(options.first_step),
       planned_step_(options.first_step) {
-  context_.deferred_checks = &checks_;
+  ReadContext context(nullptr, options.memory_limit);
+  context.deferred_checks = &checks_;
+  const auto pools = std::min<std::int64_t>(options.threads / kThreadsPerPool,
+                                            options.memory_limit / kLimitPerPool);
+  do {
+    contexts_.push_back(context.with_pool(std::make_shared<BufferPool>()));
+  } while (std::ssize(contexts_) < pools);
+
   std::vector<std::size_t> columns(manifest_->plans.size());
   for (std::size_t column = 0; column < columns.size(); ++column) columns[column] = column;
   std::ranges::stable_sort(columns, std::ranges::greater{},
                            [this](std::size_t column) { return manifest_->value_bytes[column]; });
-  for (const std::size_t column : columns) chains_.push_back(new_chain(column));
+  for (const std::size_t column : columns)
+    chains_.push_back(new_chain(column, contexts_[chains_.size() % contexts_.size()]));
   if (const std::optional<std::size_t> column = manifest_->bucket_column)
-    lengths_ = new_chain(*column);
+    lengths_ = new_chain(*column, contexts_.back());
 }
 
-Pipeline::Chain Pipeline::new_chain(std::size_t column) {
-  Chain chain{column, {}};
+Pipeline::Chain Pipeline::new_chain(std::size_t column, ReadContext& context) {
+  Chain chain{column, &context, {}};
   for (std::size_t i = 0; i < order_.num_cursors(); ++i)
-    chain.cursors.emplace_back(*manifest_, column, context_);
+    chain.cursors.emplace_back(*manifest_, column, context);
   return chain;
 }
 
@@ -64,7 +76,7 @@ void Pipeline::stop() noexcept {
   // The last task to end may destroy this object, but must not be the one to release foreign
   // arrays.
   manifest_.reset();
-  context_.pool()->close();
+  for (const ReadContext& context : contexts_) context.pool()->close();
 }
 
 bool Pipeline::ready() const {
@@ -140,13 +152,16 @@ std::unique_ptr<Pipeline::Block> Pipeline::new_block() const {
   }
   block->tasks_left = chains_.size();
   block->done = chains_.empty();
-  block->picks = Buffer(context_.pool());
+  block->picks = Buffer(contexts_.front().pool());
+  if (order_.shuffles() && starts[1] >= kMinSegmentRows * block->plan.runs.size())
+    block->segments.resize(block->plan.runs.size());
   return block;
 }
 
 void Pipeline::plan_blocks() {
   while (std::ssize(blocks_) < options_.blocks_ahead && planned_step_ < order_.num_steps()) {
     planned_step_ = blocks_.emplace_back(new_block())->plan.end_step;
+    decoded_rows_ += static_cast<std::int64_t>(blocks_.back()->decoded_rows);
   }
   for (std::size_t chain = 0; chain < chains_.size(); ++chain) schedule(chain);
   add_runners();
@@ -228,7 +243,7 @@ void Pipeline::run_part() {
   try {
     if (!splitter_) {
       splitter_ = std::make_unique<BlockSplitter>(
-          *manifest_, order_, context_, stopped_,
+          *manifest_, order_, contexts_.front(), stopped_,
           BlockSplitter::Options{.threads = options_.threads,
                                  .memory_limit = options_.memory_limit,
                                  .part_bytes = options_.part_bytes,
@@ -237,7 +252,7 @@ void Pipeline::run_part() {
     BlockSplitter::Part part =
         splitter_->read(block.plan, block.picks.as<std::uint32_t>(), block.end_ready_step);
     if (manifest_->finish.has_work() && !stopped_)
-      manifest_->finish.apply(part.columns, part.starts, context_.pool());
+      manifest_->finish.apply(part.columns, part.starts, contexts_.front().pool());
     block.piece_steps = part.starts.size() - 1;
     block.first_ready_step = block.end_ready_step;
     block.end_ready_step += static_cast<std::int64_t>(block.piece_steps);
@@ -268,26 +283,72 @@ void Pipeline::load_groups(Block& block) {
   for (std::size_t i = block.next_load++; i < block.loads.size() && !stopped_;
        i = block.next_load++) {
     const Manifest::RowGroup& group = manifest_->groups[block.loads[i].first];
-    block.loads[i].second = manifest_->sources[group.source].file->load(group.index, context_);
+    block.loads[i].second =
+        manifest_->sources[group.source].file->load(group.index, contexts_[i % contexts_.size()]);
   }
 }
 
 void Pipeline::fill(Block& block, Chain& chain) {
   const ColumnPlan& plan = manifest_->plans[chain.column];
-  const std::shared_ptr<Column> decoded = decode(block, chain);
+  const std::shared_ptr<BufferPool>& pool = chain.context->pool();
   if (order_.reorders()) pick_rows(block);
+  if (!block.segments.empty() && plan.read.type.depth == 0 && !has_varying_size(plan))
+    return fill_by_lane(block, chain);
+  const std::shared_ptr<Column> decoded = decode(block, chain);
   if (stopped_ || block.too_large) return;
   auto picks = block.picks.as<std::uint32_t>();
   for (const Piece& piece : block.pieces) {
     std::shared_ptr<Column> column = decoded;
     if (order_.reorders()) {
-      column =
-          std::make_shared<Column>(plan.read.type.dtype, plan.read.type.depth, context_.pool());
+      column = std::make_shared<Column>(plan.read.type.dtype, plan.read.type.depth, pool);
       take(*decoded, picks.first(piece.starts.back()), *column);
       picks = picks.subspan(piece.starts.back());
     }
-    transform(plan, *column, context_.pool());
+    transform(plan, *column, pool);
     (*piece.columns)[chain.column] = std::move(column);
+  }
+}
+
+// Each lane is shuffled straight after it is decoded, while it is in the core's own cache.
+void Pipeline::fill_by_lane(Block& block, Chain& chain) {
+  if (stopped_ || block.too_large) return;
+  const ColumnPlan& plan = manifest_->plans[chain.column];
+  const DType dtype = plan.read.type.dtype;
+  const std::shared_ptr<BufferPool>& pool = chain.context->pool();
+  std::vector<std::shared_ptr<Column>> columns;
+  for (const Piece& piece : block.pieces) {
+    Column& column = *columns.emplace_back(std::make_shared<Column>(dtype, 0, pool));
+    column.rows = piece.starts.back();
+    column.values.resize(column.rows * size_of(dtype));
+  }
+  const auto picks = block.picks.as<std::uint32_t>();
+  Column lane(dtype, 0, pool);
+  for (std::size_t index = 0; index < block.plan.runs.size(); ++index) {
+    const EpochOrder::Run& run = block.plan.runs[index];
+    lane.clear();
+    lane.values.reserve(static_cast<std::size_t>(run.rows) * size_of(dtype));
+    for (const EpochOrder::Read& read :
+         std::span(block.plan.reads).subspan(index * order_.num_sources(), order_.num_sources())) {
+      read_fixed_size(read, chain, lane);
+      park_readers_if_needed(chain);
+    }
+    if (stopped_) return;
+    for (const Segment& segment : block.segments[index]) {
+      take_into(lane, picks.subspan(segment.first_in_block, segment.rows), run.rows_before,
+                *columns[segment.piece], segment.first_in_piece);
+    }
+    finish_streaming();
+  }
+  for (std::size_t piece = 0; piece < columns.size(); ++piece) {
+    transform(plan, *columns[piece], pool);
+    (*block.pieces[piece].columns)[chain.column] = std::move(columns[piece]);
+  }
+}
+
+void Pipeline::read_fixed_size(const EpochOrder::Read& read, Chain& chain, Column& column) {
+  for (std::int64_t done = 0; done < read.rows && !stopped_;) {
+    done += chain.cursors[read.cursor].read(order_.locate(read.source, read.start + done),
+                                            read.rows - done, column);
   }
 }
 
@@ -295,7 +356,7 @@ void Pipeline::fill(Block& block, Chain& chain) {
 std::shared_ptr<Column> Pipeline::decode(Block& block, Chain& chain) {
   const ColumnPlan& plan = manifest_->plans[chain.column];
   const ColumnType& type = plan.read.type;
-  auto decoded = std::make_shared<Column>(type.dtype, type.depth, context_.pool());
+  auto decoded = std::make_shared<Column>(type.dtype, type.depth, chain.context->pool());
   const std::size_t rows = block.decoded_rows;
   const double spare = decoded->offsets.empty() ? 1.0 : 1.125;
   decoded->values.reserve(static_cast<std::size_t>(static_cast<double>(rows + 1) *
@@ -310,14 +371,10 @@ std::shared_ptr<Column> Pipeline::decode(Block& block, Chain& chain) {
   };
   for (const EpochOrder::Read& read : block.plan.reads) {
     if (block.too_large || stopped_) break;
-    Cursor& cursor = chain.cursors[read.cursor];
     if (has_varying_size(plan)) {
-      slices.read(read, cursor, *decoded, fits);
+      slices.read(read, chain.cursors[read.cursor], *decoded, fits);
     } else {
-      for (std::int64_t done = 0; done < read.rows && !stopped_;) {
-        done +=
-            cursor.read(order_.locate(read.source, read.start + done), read.rows - done, *decoded);
-      }
+      read_fixed_size(read, chain, *decoded);
     }
     if (chain.cursors.size() > 1) park_readers_if_needed(chain);
   }
@@ -327,7 +384,7 @@ std::shared_ptr<Column> Pipeline::decode(Block& block, Chain& chain) {
 
 std::vector<std::int64_t> Pipeline::read_lengths(const Block& block, Chain& chain) {
   const ColumnType& type = manifest_->plans[chain.column].read.type;
-  Column lists(type.dtype, type.depth, context_.pool());
+  Column lists(type.dtype, type.depth, chain.context->pool());
   SliceReader slices(order_, options_.memory_limit);
   std::vector<std::int64_t> lengths;
   for (const EpochOrder::Read& read : block.plan.reads) {
@@ -344,22 +401,57 @@ std::vector<std::int64_t> Pipeline::read_lengths(const Block& block, Chain& chai
 }
 
 void Pipeline::pick_rows(Block& block) {
-  const std::scoped_lock lock(block.picking);
-  if (block.picked) return;
-  std::vector<std::int64_t> lengths;
-  if (lengths_) {
-    try {
-      lengths = read_lengths(block, *lengths_);
-    } catch (...) {
-      // A reader that has thrown is unusable, and the next column will try again.
-      for (Cursor& cursor : lengths_->cursors) cursor.close();
-      throw;
+  std::unique_lock lock(block.picking);
+  if (!block.picking_began) {
+    if (lengths_) {
+      try {
+        block.lengths = read_lengths(block, *lengths_);
+      } catch (...) {
+        // A reader that has thrown is unusable, and the next column will try again.
+        for (Cursor& cursor : lengths_->cursors) cursor.close();
+        throw;
+      }
     }
+    if (stopped_) return;
+    block.picks.reset<std::uint32_t>(block.plan.step_starts.back());
+    block.picking_began = true;
   }
-  if (stopped_) return;
-  block.picks.reset<std::uint32_t>(block.plan.step_starts.back());
-  order_.pick_rows(block.plan, lengths, block.picks.as<std::uint32_t>());
-  block.picked = true;
+  const std::size_t runs = block.plan.runs.size();
+  while (block.runs_taken < runs) {
+    const std::size_t run = block.runs_taken++;
+    lock.unlock();
+    std::exception_ptr error;
+    try {
+      pick_run(block, run);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    lock.lock();
+    if (error) block.picking_error = error;
+    if (++block.runs_picked < runs) continue;
+    block.lengths = std::vector<std::int64_t>();
+    block.picked.notify_all();
+  }
+  block.picked.wait(lock, [&] { return block.runs_picked == runs; });
+  if (block.picking_error) std::rethrow_exception(block.picking_error);
+}
+
+void Pipeline::pick_run(Block& block, std::size_t run) const {
+  const EpochOrder::Block& plan = block.plan;
+  order_.pick_rows(plan, plan.runs[run], block.lengths, block.picks.as<std::uint32_t>());
+  if (block.segments.empty()) return;
+  for (std::int64_t step = plan.first_step; step < plan.end_step; ++step) {
+    const auto [start, end] = order_.rows_from(plan, plan.runs[run], step);
+    if (start == end) continue;
+    const std::size_t piece = static_cast<std::size_t>(step - plan.first_step) / block.piece_steps;
+    const auto first = static_cast<std::uint32_t>(start);
+    block.segments[run].push_back(
+        {.piece = static_cast<std::uint32_t>(piece),
+         .first_in_piece =
+             first - static_cast<std::uint32_t>(plan.step_starts[piece * block.piece_steps]),
+         .first_in_block = first,
+         .rows = static_cast<std::uint32_t>(end - start)});
+  }
 }
 
 void Pipeline::finish(Block& block) noexcept {
@@ -373,7 +465,8 @@ void Pipeline::finish(Block& block) noexcept {
   if (!manifest_->finish.has_work() || block.error || stopped_) return;
   try {
     parallel_for(options_.threads, block.pieces.size(), [&](std::size_t i) {
-      manifest_->finish.apply(*block.pieces[i].columns, block.pieces[i].starts, context_.pool());
+      manifest_->finish.apply(*block.pieces[i].columns, block.pieces[i].starts,
+                              contexts_[i % contexts_.size()].pool());
     });
   } catch (...) {
     block.error = std::current_exception();

@@ -56,6 +56,7 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
 
   bool wait(std::chrono::milliseconds timeout);
   std::optional<Batch> next();
+  std::int64_t decoded_rows() const { return decoded_rows_; }
 
  private:
   // A few steps of a block, freed with the last of them. So the next block reuses this one's
@@ -64,6 +65,14 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
     std::shared_ptr<Batch::Columns> columns;
     // The first row of each step, and then the number of rows.
     std::vector<std::size_t> starts;
+  };
+
+  // Consecutive rows of a piece that come from one lane.
+  struct Segment {
+    std::uint32_t piece;
+    std::uint32_t first_in_piece;
+    std::uint32_t first_in_block;
+    std::uint32_t rows;
   };
 
   struct Block {
@@ -84,13 +93,23 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
     std::size_t tasks_left = 0;
     std::exception_ptr error;
     std::size_t failed_column = 0;
+    // Every task helps to pick rows, a run at a time. The mutex guards all but the picks
+    // themselves.
     std::mutex picking;
-    bool picked = false;
+    std::condition_variable picked;
+    bool picking_began = false;
+    std::size_t runs_taken = 0;
+    std::size_t runs_picked = 0;
+    std::exception_ptr picking_error;
+    std::vector<std::int64_t> lengths;
     Buffer picks;
+    // By run: where its rows go. Empty unless columns are shuffled lane by lane.
+    std::vector<std::vector<Segment>> segments;
   };
 
   struct Chain {
     std::size_t column;
+    ReadContext* context;
     std::vector<Cursor> cursors;
     std::int64_t next_block = 0;
     bool scheduled = false;
@@ -107,13 +126,16 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
   void run_task();
   void run_part();
   std::unique_ptr<Block> new_block() const;
-  Chain new_chain(std::size_t column);
+  Chain new_chain(std::size_t column, ReadContext& context);
   void check_files(Block& block);
   void load_groups(Block& block);
   void fill(Block& block, Chain& chain);
+  void fill_by_lane(Block& block, Chain& chain);
   std::shared_ptr<Column> decode(Block& block, Chain& chain);
+  void read_fixed_size(const EpochOrder::Read& read, Chain& chain, Column& column);
   std::vector<std::int64_t> read_lengths(const Block& block, Chain& chain);
   void pick_rows(Block& block);
+  void pick_run(Block& block, std::size_t run) const;
   void finish(Block& block) noexcept;
   void park_readers_if_needed(Chain& chain);
 
@@ -122,7 +144,10 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
   EpochOrder order_;
   Options options_;
   DeferredChecks checks_;
-  ReadContext context_;
+  // Each has its own pool, and so its own lock. A column keeps to one, so that no pool holds
+  // memory that another lacks.
+  std::vector<ReadContext> contexts_;
+  std::atomic<std::int64_t> decoded_rows_{0};
   std::atomic<bool> stopped_{false};
   std::atomic<std::size_t> held_bytes_{0};
 

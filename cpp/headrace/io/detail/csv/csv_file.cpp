@@ -62,7 +62,8 @@ class CsvFile final : public DataFile {
   ChunkSize chunk_size(std::size_t group, std::size_t column) const override {
     return {rows_in(group),
             static_cast<std::int64_t>(columns_[column].share *
-                                      static_cast<double>(pieces_[group].extent.bytes))};
+                                      static_cast<double>(pieces_[group].extent.bytes)),
+            0};
   }
 
   std::int64_t loaded_bytes(std::size_t group) const override {

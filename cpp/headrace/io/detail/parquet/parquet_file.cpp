@@ -41,6 +41,20 @@ double text_bytes_of(const parquet::ColumnChunkMetaData& chunk, const Leaf& leaf
   return std::max(values * typical, static_cast<double>(chunk.total_uncompressed_size()));
 }
 
+// The dictionary is taken to be compressed like the rest of the chunk, which starts at `offset`.
+double reader_bytes_of(const parquet::ColumnChunkMetaData& chunk, std::int64_t offset) {
+  constexpr double kUsualPage = 1 << 20;
+  const auto all = static_cast<double>(chunk.total_uncompressed_size());
+  const double dictionary = all * static_cast<double>(chunk.data_page_offset() - offset) /
+                            std::max(static_cast<double>(chunk.total_compressed_size()), 1.0);
+  double pages = 0;
+  for (const parquet::PageEncodingStats& each : chunk.encoding_stats()) {
+    if (each.page_type != parquet::PageType::DICTIONARY_PAGE) pages += each.count;
+  }
+  const double rest = all - dictionary;
+  return dictionary + (pages > 0 ? rest / pages : std::min(rest, kUsualPage));
+}
+
 ParquetFile::Chunk describe_chunk(const ParquetFile& file,
                                   const parquet::ColumnChunkMetaData& chunk, const Leaf& leaf,
                                   std::int64_t rows, std::int64_t padding) {
@@ -58,9 +72,13 @@ ParquetFile::Chunk describe_chunk(const ParquetFile& file,
   if (offset < 0 || bytes < 0 || bytes > file.bytes - offset || levels < rows) {
     fail("the footer's account of it is impossible. The file is damaged; write it again.");
   }
-  return {offset, std::min(bytes + padding, file.bytes - offset), levels,
-          static_cast<float>(std::clamp(text_bytes_of(chunk, leaf), 0.0, 1e18)),
-          static_cast<std::uint8_t>(chunk.compression())};
+  return {
+      offset,
+      std::min(bytes + padding, file.bytes - offset),
+      levels,
+      static_cast<float>(std::clamp(text_bytes_of(chunk, leaf), 0.0, 1e18)),
+      static_cast<std::uint8_t>(chunk.compression()),
+      static_cast<std::uint16_t>(std::clamp(reader_bytes_of(chunk, offset) / 1024, 0.0, 65535.0))};
 }
 
 void describe_groups(const parquet::FileMetaData& footer, ParquetFile& file) {
@@ -116,7 +134,8 @@ std::vector<Leaf> leaves_in(const parquet::FileMetaData& footer, const Scan& sca
 
 ChunkSize ParquetFile::chunk_size(std::size_t group, std::size_t column) const {
   const Chunk& found = chunk(group, column);
-  return {found.levels, static_cast<std::int64_t>(found.text_bytes)};
+  return {found.levels, static_cast<std::int64_t>(found.text_bytes),
+          std::int64_t{found.reader_kibibytes} << 10};
 }
 
 std::unique_ptr<ColumnReader> ParquetFile::open(std::size_t group, std::size_t column,

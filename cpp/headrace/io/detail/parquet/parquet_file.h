@@ -39,6 +39,8 @@ class ParquetFile final : public DataFile {
     std::int64_t levels;
     float text_bytes;
     std::uint8_t codec;
+    /// The dictionary and one page, decompressed.
+    std::uint16_t reader_kibibytes;
   };
 
   ChunkSize chunk_size(std::size_t group, std::size_t column) const override;
