@@ -146,6 +146,7 @@ bench-peers: setup build/peers/ready
 bench-scale: setup
 	$(BIN)/python benchmarks/load_memory.py
 	$(BIN)/python benchmarks/table_scale.py
+	$(BIN)/python benchmarks/table_tasks.py
 	$(BIN)/python benchmarks/run_memory.py
 	$(BIN)/python benchmarks/workers.py
 

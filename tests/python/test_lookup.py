@@ -229,7 +229,7 @@ def test_results_depend_neither_on_threads_nor_on_the_instruction_set():
     assert run_python(code, 5) == baseline
 
 
-@pytest.mark.parametrize("dims", [(16, 8, 16, 8, 32), (64, 16), (64, 17)])
+@pytest.mark.parametrize("dims", [(16, 8, 16, 8, 32), (64, 16), (64, 17), (16,) * 5 + (1,) * 5])
 def test_large_outputs_whether_or_not_vectors_fill_cache_lines(dims):
     rng = np.random.default_rng(0)
     rows = {str(i): rng.standard_normal((99, dim), np.float32) for i, dim in enumerate(dims)}

@@ -31,19 +31,20 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 
-// The phases of a step follow each other within microseconds, and waking a sleeper costs tens.
+enum class Priority : std::uint8_t { kBackground, kUrgent };
+
+// The phases of a step follow each other within microseconds, and waking a sleeper costs tens. An
+// urgent wait keeps its core: on a busy machine, a thread that yields is away for milliseconds.
 template <class Condition>
-bool spin_until(Condition condition) {
+bool spin_until(Priority priority, Condition condition) {
   constexpr std::chrono::microseconds kSpin{100};
   const auto deadline = std::chrono::steady_clock::now() + kSpin;
   while (!condition()) {
     if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::yield();
+    if (priority == Priority::kBackground) std::this_thread::yield();
   }
   return true;
 }
-
-enum class Priority : std::uint8_t { kBackground, kUrgent };
 
 class ThreadPool {
  public:
@@ -61,7 +62,8 @@ class ThreadPool {
     {
       const std::scoped_lock lock(mutex_);
       start_threads(threads);
-      tasks_.insert(priority == Priority::kUrgent ? tasks_.begin() : tasks_.end(), std::move(task));
+      tasks_.insert(priority == Priority::kUrgent ? tasks_.begin() : tasks_.end(),
+                    {priority, std::move(task)});
       queued_ = tasks_.size();
     }
     wake_.notify_one();
@@ -88,11 +90,13 @@ class ThreadPool {
     sigaddset(&signals, SIGTERM);
     pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 
+    Priority last = Priority::kBackground;
     while (true) {
-      spin_until([this] { return queued_.load(std::memory_order_relaxed) > 0; });
+      spin_until(last, [this] { return queued_.load(std::memory_order_relaxed) > 0; });
       std::unique_lock lock(mutex_);
       wake_.wait(lock, [this] { return !tasks_.empty() && !stopped_; });
-      std::function<void()> task = std::move(tasks_.front());
+      last = tasks_.front().first;
+      std::function<void()> task = std::move(tasks_.front().second);
       tasks_.pop_front();
       queued_ = tasks_.size();
       ++running_;
@@ -115,7 +119,7 @@ class ThreadPool {
   std::mutex mutex_;
   std::condition_variable wake_;
   std::condition_variable idle_;
-  std::deque<std::function<void()>> tasks_;
+  std::deque<std::pair<Priority, std::function<void()>>> tasks_;
   std::atomic<std::size_t> queued_{0};
   int threads_ = 0;
   int running_ = 0;
@@ -159,7 +163,7 @@ class Loop {
 
   void wait() {
     const auto finished = [this] { return done_ == count_; };
-    if (!spin_until(finished)) {
+    if (!spin_until(Priority::kUrgent, finished)) {
       std::unique_lock lock(mutex_);
       finished_.wait(lock, finished);
     }

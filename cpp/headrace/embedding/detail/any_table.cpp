@@ -22,6 +22,7 @@ constexpr std::size_t kAlwaysKeptRemovals = std::size_t{1} << 16;
 AnyTable::AnyTable(TableConfig config, std::uint64_t seed)
     : config_(std::move(config)),
       key_(combine(seed, hash_text(config_.name))),
+      pruning_key_(mix(seed)),
       format_{static_cast<std::size_t>(config_.dim), config_.precision,
               config_.frozen
                   ? 0
@@ -86,7 +87,8 @@ void AnyTable::expire(std::int64_t step) {
 
 bool AnyTable::prune(std::span<const std::int64_t> histogram, std::int64_t step,
                      std::uint64_t round) {
-  return prune_with(histogram, combine(combine(key_, static_cast<std::uint64_t>(step)), round));
+  return prune_with(histogram,
+                    combine(combine(pruning_key_, static_cast<std::uint64_t>(step)), round));
 }
 
 void AnyTable::track_changes() {

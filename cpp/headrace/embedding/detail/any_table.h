@@ -107,6 +107,8 @@ class AnyTable {
  private:
   TableConfig config_;
   std::uint64_t key_;
+  // Not by the table's name: tables that see the same ids must forget the same candidates.
+  std::uint64_t pruning_key_;
   RowFormat format_;
   std::uint32_t run_steps_ = 0;
   bool tracking_ = false;

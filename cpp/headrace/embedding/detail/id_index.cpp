@@ -93,6 +93,7 @@ void IdIndex::reserve(std::size_t ids) {
       mapping_.discard(end - kHugePage, end);
     }
   }
+  larger.size_ = size_;
   *this = std::move(larger);
 }
 
@@ -103,7 +104,6 @@ inline std::uint32_t& IdIndex::insert_from(Bucket* bucket, std::int64_t id, std:
     bucket = buckets() + buckets_ - 1;
     buckets_ += kSpareBuckets;
   }
-  ++size_;
   bucket->ids[bucket->count] = id;
   return bucket->values[bucket->count++] = value;
 }
@@ -118,7 +118,9 @@ std::uint32_t& IdIndex::find_or_insert(std::int64_t id, std::uint32_t value) {
       reserve(size_ + 1);
       bucket = home_of(id);
     }
-    return insert_from(bucket, id, value);
+    std::uint32_t& inserted = insert_from(bucket, id, value);
+    ++size_;
+    return inserted;
   }
 }
 
@@ -165,7 +167,12 @@ std::size_t IdIndex::copy_slice(std::size_t slice, std::int64_t* ids, std::uint3
 }
 
 std::uint32_t IdIndex::erase(std::int64_t id) {
-  if (size_ == 0) return kNoRow;
+  const std::uint32_t value = size_ == 0 ? kNoRow : remove(id);
+  size_ -= value != kNoRow ? 1 : 0;
+  return value;
+}
+
+std::uint32_t IdIndex::remove(std::int64_t id) {
   Bucket* gap = home_of(id);
   std::size_t slot = gap->slot_of(id);
   while (slot == kSlots) slot = (++gap)->slot_of(id);
@@ -187,8 +194,53 @@ std::uint32_t IdIndex::erase(std::int64_t id) {
   --gap->count;
   gap->ids[slot] = gap->ids[gap->count];
   gap->values[slot] = gap->values[gap->count];
-  --size_;
   return value;
 }
+
+IdIndex IdIndex::copy() const {
+  IdIndex other;
+  if (size_ == 0) return other;
+  other.mapping_.grow(bytes());
+  std::memcpy(other.mapping_.data(), mapping_.data(), bytes());
+  other.homes_ = homes_;
+  other.buckets_ = buckets_;
+  other.size_ = size_;
+  return other;
+}
+
+// Homes keep the order of the hash, so the ids of a part have theirs in one range.
+std::size_t IdIndex::part_of(std::int64_t id, std::size_t parts) {
+  return scale_to(index_hash(id), parts);
+}
+
+IdIndex::Part::Part(IdIndex& index, std::size_t part, std::size_t parts)
+    : index_(&index),
+      is_whole_(parts == 1),
+      first_(index.homes_ * part / parts),
+      end_(index.homes_ * (part + 1) / parts) {}
+
+IdIndex::Part::~Part() { std::atomic_ref(index_->size_).fetch_add(added_ - removed_); }
+
+// Finding, inserting and erasing all end at the first bucket that is not full.
+bool IdIndex::Part::covers(std::int64_t id) const {
+  if (is_whole_) return true;
+  std::size_t bucket = scale_to(index_hash(id), index_->homes_);
+  if (bucket < first_) return false;
+  while (bucket < end_ && index_->buckets()[bucket].count == kSlots) ++bucket;
+  return bucket < end_;
+}
+
+std::uint32_t& IdIndex::Part::find_or_insert(std::int64_t id, std::uint32_t value) {
+  for (Bucket* bucket = index_->home_of(id);; ++bucket) {
+    const std::size_t slot = bucket->slot_of(id);
+    if (slot < bucket->count) return bucket->values[slot];
+    if (slot == kSlots) continue;
+    std::uint32_t& inserted = index_->insert_from(bucket, id, value);
+    ++added_;
+    return inserted;
+  }
+}
+
+void IdIndex::Part::erase(std::int64_t id) { removed_ += index_->remove(id) != kNoRow ? 1 : 0; }
 
 }  // namespace headrace

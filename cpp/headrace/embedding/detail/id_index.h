@@ -51,6 +51,35 @@ class IdIndex {
   /// Copies out one slice and returns its size. Both arrays must have room for kMaxPerSlice.
   std::size_t copy_slice(std::size_t slice, std::int64_t* ids, std::uint32_t* values) const;
 
+  IdIndex copy() const;
+
+  /// Which of `parts` parts of any index an id belongs to.
+  static std::size_t part_of(std::int64_t id, std::size_t parts);
+
+  /// A range of buckets that one thread changes while others change theirs. The index must have
+  /// room for all new ids, and its size() is right again once all parts are destroyed.
+  class Part {
+   public:
+    Part(IdIndex& index, std::size_t part, std::size_t parts);
+    Part(const Part&) = delete;
+    Part& operator=(const Part&) = delete;
+    ~Part();
+
+    /// False for the few ids of the part whose probe leaves its range. They must wait for a Part
+    /// that is the only one, which covers all.
+    bool covers(std::int64_t id) const;
+    std::uint32_t& find_or_insert(std::int64_t id, std::uint32_t value);
+    void erase(std::int64_t id);
+
+   private:
+    IdIndex* index_;
+    bool is_whole_;
+    std::size_t first_;
+    std::size_t end_;
+    std::size_t added_ = 0;
+    std::size_t removed_ = 0;
+  };
+
   /// Calls `visit(id, value)` on every entry, in no useful order.
   template <class Visit>
   void for_each(const Visit& visit) const {
@@ -76,7 +105,9 @@ class IdIndex {
   Bucket* buckets() const { return reinterpret_cast<Bucket*>(mapping_.data()); }
   Bucket* home_of(std::int64_t id) const;
   static std::uint32_t find_from(const Bucket* bucket, std::int64_t id);
+  // These two leave `size_` to the caller.
   std::uint32_t& insert_from(Bucket* bucket, std::int64_t id, std::uint32_t value);
+  std::uint32_t remove(std::int64_t id);
 
   Mapping mapping_;
   std::size_t homes_ = 0;

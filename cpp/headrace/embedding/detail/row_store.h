@@ -19,6 +19,13 @@ class RowArray {
   T& operator[](RowNumber row) { return reinterpret_cast<T*>(mapping_.data())[row]; }
   const T& operator[](RowNumber row) const { return reinterpret_cast<T*>(mapping_.data())[row]; }
 
+  RowArray copy() const {
+    RowArray other;
+    other.mapping_.grow(mapping_.size());
+    std::copy_n(mapping_.data(), mapping_.size(), other.mapping_.data());
+    return other;
+  }
+
  private:
   Mapping mapping_;
 };
@@ -51,6 +58,18 @@ class RowStore {
   void free(RowNumber row) {
     std::memcpy((*this)[row], &first_free_, sizeof(RowNumber));
     first_free_ = row;
+  }
+
+  /// For a new store: takes and frees the rows that `other` has, so that both go on to give out the
+  /// same numbers. Throws std::bad_alloc.
+  void number_like(const RowStore& other) {
+    reserve(other.extent_);
+    extent_ = other.extent_;
+    first_free_ = other.first_free_;
+    for (RowNumber row = first_free_; row != kNoRow;) {
+      std::memcpy((*this)[row], other[row], sizeof(RowNumber));
+      std::memcpy(&row, other[row], sizeof(RowNumber));
+    }
   }
 
   std::byte* operator[](RowNumber row) const { return mapping_.data() + row * row_bytes_; }

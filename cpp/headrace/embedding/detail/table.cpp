@@ -10,9 +10,9 @@
 #include "headrace/base/detail/isa.h"
 #include "headrace/base/detail/thread_pool.h"
 #include "headrace/base/error.h"
+#include "headrace/embedding/detail/admission.h"
 #include "headrace/embedding/detail/candidates.h"
 #include "headrace/kernels/detail/blocks.h"
-#include "headrace/kernels/detail/initialize.h"
 
 namespace headrace {
 namespace {
@@ -66,17 +66,17 @@ Table::Table(TableConfig settings, std::uint64_t seed, std::unique_ptr<const Map
       zero_row_(format().bytes()) {}
 
 TableStats Table::stats() const {
-  const std::size_t per_row = format().bytes() + (keeps_ages() ? 4 : 0) + (keeps_counts() ? 4 : 0) +
-                              (knows_changes() ? 1 : 0);
+  const std::size_t own_bytes = rows_.extent() * (format().bytes() + (knows_changes() ? 1 : 0));
+  const std::size_t key_bytes =
+      rows_.extent() * ((keeps_ages() ? 4 : 0) + (keeps_counts() ? 4 : 0)) + keys_->index.bytes() +
+      keys_->metadata.candidates.bytes() + by_age_.bytes() + by_frequency_.bytes();
   const std::size_t bytes = mapped_ ? mapped_->bytes() + size() * format().weight_bytes()
-                                    : rows_.extent() * per_row + index_.bytes() +
-                                          metadata_.candidates.bytes() + by_age_.bytes() +
-                                          by_frequency_.bytes();
+                                    : own_bytes + (leader_ == nullptr ? key_bytes : 0);
   TableStats stats = common_stats();
   stats.device_bytes = cache_ ? static_cast<std::int64_t>(cache_->device_bytes()) : 0;
   stats.bytes += static_cast<std::int64_t>(bytes) + stats.device_bytes;
-  stats.admissions = metadata_.admissions;
-  stats.evictions = metadata_.evictions;
+  stats.admissions = keys_->metadata.admissions;
+  stats.evictions = keys_->metadata.evictions;
   return stats;
 }
 
@@ -114,7 +114,7 @@ void Table::find(std::span<const std::int64_t> ids, std::span<RowNumber> rows) c
   if (mapped_) {
     mapped_->find(ids, rows);
   } else {
-    index_.find(ids, rows);
+    keys_->index.find(ids, rows);
   }
 }
 
@@ -160,92 +160,39 @@ void Table::locate(std::span<const RowNumber> rows, const std::byte** addresses)
 }
 
 void Table::admit(std::span<const Request> requests, std::int64_t step) {
-  if (config().frozen) return;
-  std::size_t missing = 0;
-  for (const Request& request : requests) missing += request.missing;
-  if (missing > 0) {
-    reserve(size() + missing);
-    try {
-      if (config().admit_after > 1)
-        metadata_.candidates.reserve(metadata_.candidates.size() + missing);
-    } catch (const std::bad_alloc&) {
-      out_of_memory();
-    }
-    count_work(2 * missing);
-    admit_missing(requests, step);
-  }
-  if (!keeps_ages()) return;
-  for (const Request& request : requests) touch(request, step);
-}
-
-void Table::admit_missing(std::span<const Request> requests, std::int64_t step) {
-  IdIndex& candidates = metadata_.candidates;
-  const bool counting = config().admit_after > 1;
-  // All occurrences count before any decision: an id may be in several requests.
-  if (counting) {
-    for (const Request& request : requests) {
-      for_missing(request.ids, request.rows, candidates, [&](std::size_t i) {
-        std::uint32_t& count = candidates.find_or_insert(request.ids[i], 0);
-        count = saturating_add(count, request.counts[i]);
-      });
-    }
-  }
-  std::vector<float> spare(format().precision == Precision::kFloat32 ? 0 : format().dim);
-  for (const Request& request : requests) {
-    for_missing(request.ids, request.rows, counting ? candidates : index_, [&](std::size_t i) {
-      const std::int64_t id = request.ids[i];
-      // An id that an earlier request admitted has no count, which reads as kNoRow.
-      if (counting && candidates.find(id) < config().admit_after) return;
-      const std::size_t before = size();
-      request.rows[i] = add_row(id, step);
-      if (size() == before) return;
-      initialize_weights(id, request.rows[i], spare);
-      ++metadata_.admissions;
-    });
-  }
-}
-
-void Table::touch(const Request& request, std::int64_t step) {
-  count_work(request.rows.size());
-  const bool counts = keeps_counts();
-  for (std::size_t i = 0; i < request.rows.size(); ++i) {
-    const RowNumber row = request.rows[i];
-    if (row == kNoRow) continue;
-    metadata_.last_steps[row] = static_cast<std::uint32_t>(step);
-    if (counts) metadata_.counts[row] = saturating_add(metadata_.counts[row], request.counts[i]);
-    note_change(row);
-  }
+  const TableRequests own{this, {requests.begin(), requests.end()}};
+  admit_all({&own, 1}, step, 1);
 }
 
 // Returns the id's row if it has one. There must be room.
 RowNumber Table::add_row(std::int64_t id, std::int64_t step) {
-  RowNumber& row = index_.find_or_insert(id, kNoRow);
+  RowNumber& row = keys_->index.find_or_insert(id, kNoRow);
   if (row != kNoRow) return row;
-  row = rows_.allocate();
-  metadata_.candidates.erase(id);
-  if (format().state_size > 0) {
-    initialize_state(config().optimizer, format().dim, writable_state(row));
-  }
-  if (keeps_ages()) {
-    metadata_.last_steps[row] = static_cast<std::uint32_t>(step);
-    by_age_.add({metadata_.last_steps[row], id});
-  }
-  if (keeps_counts()) {
-    metadata_.counts[row] = 0;
-    by_frequency_.add({eviction_score(row), id});
-  }
-  note_change(row);
+  row = allocate_row(id, step);
+  keys_->metadata.candidates.erase(id);
+  start_row(row);
   return row;
 }
 
-void Table::initialize_weights(std::int64_t id, RowNumber row, std::span<float> spare) {
-  const std::uint64_t key = combine(this->key(), static_cast<std::uint64_t>(id));
-  if (spare.empty()) {
-    initialize_row(config().initializer, key, {reinterpret_cast<float*>(rows_[row]), format().dim});
-  } else {
-    initialize_row(config().initializer, key, spare);
-    format().store_weights(spare.data(), rows_[row]);
+RowNumber Table::allocate_row(std::int64_t id, std::int64_t step) {
+  const RowNumber row = rows_.allocate();
+  for (Table* follower : followers_) follower->rows_.allocate();
+  if (keeps_ages()) {
+    keys_->metadata.last_steps[row] = static_cast<std::uint32_t>(step);
+    by_age_.add({keys_->metadata.last_steps[row], id});
   }
+  if (keeps_counts()) {
+    keys_->metadata.counts[row] = 0;
+    by_frequency_.add({eviction_score(row), id});
+  }
+  return row;
+}
+
+void Table::start_row(RowNumber row) {
+  if (format().state_size > 0) {
+    initialize_state(config().optimizer, format().dim, writable_state(row));
+  }
+  note_change(row);
 }
 
 void Table::update(std::span<const std::int64_t> ids, std::span<const RowNumber> rows,
@@ -308,58 +255,64 @@ void Table::update_rounded(std::span<const std::int64_t> ids, std::span<const Ro
 }
 
 std::uint64_t Table::eviction_score(RowNumber row) const {
-  return (keeps_counts() ? std::uint64_t{metadata_.counts[row]} << 32 : 0) |
-         metadata_.last_steps[row];
+  return (keeps_counts() ? std::uint64_t{keys_->metadata.counts[row]} << 32 : 0) |
+         keys_->metadata.last_steps[row];
 }
 
 void Table::evict_lowest(std::size_t count) {
   const auto score = [this](RowNumber row) { return eviction_score(row); };
   for (; count > 0; --count) {
     const std::int64_t id =
-        (keeps_counts() ? by_frequency_ : by_age_).pop(index_, score, UINT64_MAX).value();
+        (keeps_counts() ? by_frequency_ : by_age_).pop(keys_->index, score, UINT64_MAX).value();
     evict_ids({&id, 1});
   }
 }
 
 void Table::drop_used_until(std::uint32_t step) {
-  const auto age = [this](RowNumber row) { return std::uint64_t{metadata_.last_steps[row]}; };
-  while (const std::optional<std::int64_t> id = by_age_.pop(index_, age, step))
+  const auto age = [this](RowNumber row) { return std::uint64_t{keys_->metadata.last_steps[row]}; };
+  while (const std::optional<std::int64_t> id = by_age_.pop(keys_->index, age, step))
     evict_ids({&*id, 1});
 }
 
 std::vector<EvictionQueue::Entry> Table::eviction_candidates(std::size_t count) {
   if (!keeps_ages()) return {};
   const auto score = [this](RowNumber row) { return eviction_score(row); };
-  return (keeps_counts() ? by_frequency_ : by_age_).lowest(index_, score, count);
+  return (keeps_counts() ? by_frequency_ : by_age_).lowest(keys_->index, score, count);
 }
 
 void Table::evict_ids(std::span<const std::int64_t> ids) {
-  for (const std::int64_t id : ids) metadata_.evictions += remove(id) ? 1 : 0;
+  for (const std::int64_t id : ids) keys_->metadata.evictions += remove(id) ? 1 : 0;
 }
 
 std::vector<std::int64_t> Table::candidate_histogram() const {
-  return count_histogram(metadata_.candidates);
+  return count_histogram(keys_->metadata.candidates);
 }
 
 bool Table::prune_with(std::span<const std::int64_t> histogram, std::uint64_t key) {
-  return prune_candidates(metadata_.candidates, histogram, candidate_limit(), key);
+  return prune_candidates(keys_->metadata.candidates, histogram, candidate_limit(), key);
 }
 
 bool Table::remove(std::int64_t id) {
-  if (knows_changes() && index_.find(id) != kNoRow) note_removal(id, size());
-  const RowNumber row = index_.erase(id);
+  const RowNumber row = keys_->index.find(id);
   if (row == kNoRow) return false;
+  note_removal(id, size());
+  for (Table* follower : followers_) follower->note_removal(id, size());
+  keys_->index.erase(id);
   if (cache_) cache_->forget(row);
   rows_.free(row);
+  for (Table* follower : followers_) follower->rows_.free(row);
   return true;
 }
 
 void Table::create(std::span<const std::int64_t> ids, std::span<RowNumber> rows,
                    std::int64_t step) {
   require_writable();
-  index_.find(ids, rows);
-  reserve(size() + static_cast<std::size_t>(std::ranges::count(rows, kNoRow)));
-  for_missing(ids, rows, index_, [&](std::size_t i) { rows[i] = add_row(ids[i], step); });
+  keys_->index.find(ids, rows);
+  const auto missing = static_cast<std::size_t>(std::ranges::count(rows, kNoRow));
+  if (missing == 0) return;
+  separate();
+  reserve(size() + missing);
+  for_missing(ids, rows, keys_->index, [&](std::size_t i) { rows[i] = add_row(ids[i], step); });
 }
 
 void Table::write(std::span<const std::int64_t> ids, const float* weights, std::int64_t step) {
@@ -377,10 +330,11 @@ void Table::write(std::span<const std::int64_t> ids, const float* weights, std::
 
 std::size_t Table::erase(std::span<const std::int64_t> ids) {
   require_writable();
+  separate();
   const std::size_t before = size();
   for (std::size_t i = 0; i < ids.size(); ++i) {
-    if (i + kAhead < ids.size()) index_.prefetch(ids[i + kAhead]);
-    if (!remove(ids[i])) metadata_.candidates.erase(ids[i]);
+    if (i + kAhead < ids.size()) keys_->index.prefetch(ids[i + kAhead]);
+    if (!remove(ids[i])) keys_->metadata.candidates.erase(ids[i]);
   }
   return before - size();
 }
@@ -392,13 +346,14 @@ void Table::reserve(std::size_t rows) {
   }
   try {
     rows_.reserve(rows);
-    if (keeps_ages()) metadata_.last_steps.reserve(rows_.capacity());
-    if (keeps_counts()) metadata_.counts.reserve(rows_.capacity());
+    if (keeps_ages()) keys_->metadata.last_steps.reserve(rows_.capacity());
+    if (keeps_counts()) keys_->metadata.counts.reserve(rows_.capacity());
     if (knows_changes()) changed_.reserve(rows_.capacity());
-    index_.reserve(rows);
+    keys_->index.reserve(rows);
   } catch (const std::bad_alloc&) {
     out_of_memory();
   }
+  for (Table* follower : followers_) follower->reserve(rows);
 }
 
 void Table::out_of_memory() const {

@@ -17,6 +17,12 @@
 
 namespace headrace {
 
+/// Whether training needs to know how often each id occurs in a batch.
+inline bool needs_occurrences(const TableConfig& config) {
+  return !config.frozen && (config.admit_after > 1 ||
+                            (config.max_rows && config.eviction == Eviction::kLeastFrequent));
+}
+
 /// Holds copies of some of a table's rows, which may be newer than the table's own.
 class RowCache {
  public:
@@ -40,7 +46,7 @@ class Table final : public AnyTable {
   /// Distinct ids of one lookup, with their rows as find() gave them.
   struct Request {
     std::span<const std::int64_t> ids;
-    /// Occurrences of each id. May be empty if all have a row and keeps_counts() is false.
+    /// Occurrences of each id. May be empty unless needs_occurrences().
     std::span<const std::uint32_t> counts;
     std::span<RowNumber> rows;
     std::size_t missing;
@@ -50,8 +56,8 @@ class Table final : public AnyTable {
   Table(TableConfig settings, std::uint64_t seed,
         std::unique_ptr<const MappedRows> mapped = nullptr);
 
-  std::size_t size() const override { return mapped_ ? mapped_->size() : index_.size(); }
-  std::size_t num_candidates() const override { return metadata_.candidates.size(); }
+  std::size_t size() const override { return mapped_ ? mapped_->size() : keys_->index.size(); }
+  std::size_t num_candidates() const override { return keys_->metadata.candidates.size(); }
   TableStats stats() const override;
   std::vector<std::int64_t> ids() const override;
   void read(std::span<const std::int64_t> ids, float* weights, int threads) const override;
@@ -60,7 +66,7 @@ class Table final : public AnyTable {
   std::vector<EvictionQueue::Entry> eviction_candidates(std::size_t count) override;
   void evict_lowest(std::size_t count) override;
   void evict_ids(std::span<const std::int64_t> ids) override;
-  void clear_candidates() override { metadata_.candidates = {}; }
+  void clear_candidates() override { keys_->metadata.candidates = {}; }
   std::vector<std::int64_t> candidate_histogram() const override;
   std::shared_ptr<const Table> on_host(bool only_changes) override;
 
@@ -81,6 +87,16 @@ class Table final : public AnyTable {
   void update(std::span<const std::int64_t> ids, std::span<const RowNumber> rows,
               const float* gradients, UpdateStep step);
 
+  /// From now on shares the index, the candidates and the row numbers of `leader`, which admits and
+  /// evicts for both. It does nothing unless the two have the same ids, counts and limits, so no
+  /// result changes, but this table's rows get other numbers. The caller must separate() the two
+  /// before they train on different ids, and must destroy them together.
+  void follow(Table& leader);
+  /// Null unless this table follows another.
+  const Table* leader() const { return leader_; }
+  /// Gives this table, and each of its followers, an index of its own again.
+  void separate();
+
   /// Gives each id a row. New ones have fresh optimizer state, and weights yet to be written.
   void create(std::span<const std::int64_t> ids, std::span<RowNumber> rows, std::int64_t step);
   void reserve(std::size_t rows);
@@ -89,10 +105,10 @@ class Table final : public AnyTable {
   IdIndex& allocate_for_loading(std::size_t rows) {
     reserve(rows);
     for (std::size_t i = 0; i < rows; ++i) rows_.allocate();
-    return index_;
+    return keys_->index;
   }
   /// The index of all rows, or null if only for_each() can list them.
-  const IdIndex* index() const { return mapped_ ? nullptr : &index_; }
+  const IdIndex* index() const { return mapped_ ? nullptr : &keys_->index; }
 
   /// Calls `visit(id, row)` on every row, in no useful order.
   template <class Visit>
@@ -100,7 +116,7 @@ class Table final : public AnyTable {
     if (mapped_) {
       mapped_->for_each(visit);
     } else {
-      index_.for_each(visit);
+      keys_->index.for_each(visit);
     }
   }
   const std::byte* row(RowNumber number) const {
@@ -123,8 +139,8 @@ class Table final : public AnyTable {
     std::int64_t admissions = 0;
     std::int64_t evictions = 0;
   };
-  const RowMetadata& metadata() const { return metadata_; }
-  RowMetadata& metadata() { return metadata_; }
+  const RowMetadata& metadata() const { return keys_->metadata; }
+  RowMetadata& metadata() { return keys_->metadata; }
 
   /// Whether the row has changed since track_changes(). Requires knows_changes().
   bool changed(RowNumber row) const { return changed_[row] != 0; }
@@ -139,22 +155,33 @@ class Table final : public AnyTable {
   [[noreturn]] void out_of_memory() const override;
 
  private:
+  friend class Admission;
+
+  // All that depends only on the ids that the table has seen. A follower shares its leader's.
+  struct Keys {
+    IdIndex index;
+    RowMetadata metadata;
+  };
+
   void locate(std::span<const RowNumber> rows, const std::byte** addresses) const;
-  void admit_missing(std::span<const Request> requests, std::int64_t step);
-  void touch(const Request& request, std::int64_t step);
   RowNumber add_row(std::int64_t id, std::int64_t step);
-  void initialize_weights(std::int64_t id, RowNumber row, std::span<float> spare);
+  // Takes a row number, in the followers too, and sets the row's age and count.
+  RowNumber allocate_row(std::int64_t id, std::int64_t step);
+  // Gives a new row its optimizer state.
+  void start_row(RowNumber row);
+  bool has_keys_of(const Table& other) const;
   bool remove(std::int64_t id);
   std::uint64_t eviction_score(RowNumber row) const;
   void update_rounded(std::span<const std::int64_t> ids, std::span<const RowNumber> rows,
                       const float* gradients, UpdateStep step);
 
   std::unique_ptr<const MappedRows> mapped_;
-  IdIndex index_;
+  std::shared_ptr<Keys> keys_ = std::make_shared<Keys>();
+  Table* leader_ = nullptr;
+  std::vector<Table*> followers_;
   RowStore rows_;
   // What an id without a row reads.
   std::vector<std::byte> zero_row_;
-  RowMetadata metadata_;
   EvictionQueue by_age_;
   EvictionQueue by_frequency_;
   RowArray<std::uint8_t> changed_;

@@ -28,14 +28,31 @@ template <class Body>
   for (; start < dim; ++start) body(start, Count<1>{});
 }
 
-/// Calls `body(dim)`, with a constant if `dim` is 1. Rows of a single weight, as a linear model has
-/// them, would otherwise spend most of their time on loop control.
+/// Calls `body(k)` for each element of a row, in vector registers. The arrays must not overlap.
+template <class Body>
+[[gnu::always_inline]] inline void for_elements(std::size_t dim, const Body& body) {
+  for_blocks(dim, [&](std::size_t start, auto count) {
+#pragma GCC ivdep
+#pragma GCC unroll 1
+    for (std::size_t k = 0; k < decltype(count)::value; ++k) body(start + k);
+  });
+}
+
+/// Calls `body(dim)`, with a constant for a linear model's single weight and for the usual short
+/// vectors. Loop control would take most of the time of such rows.
 template <class Body>
 [[gnu::always_inline]] inline void with_dim(std::size_t dim, const Body& body) {
-  if (dim == 1) {
-    body(Count<1>{});
-  } else {
-    body(dim);
+  switch (dim) {
+    case 1:
+      return body(Count<1>{});
+    case 8:
+      return body(Count<8>{});
+    case 16:
+      return body(Count<16>{});
+    case 32:
+      return body(Count<32>{});
+    default:
+      return body(dim);
   }
 }
 

@@ -68,16 +68,6 @@ struct Factors {
   }
 };
 
-// Calls `body(k)` for each element of a row, in vector registers. The arrays must not overlap.
-template <class Body>
-[[gnu::always_inline]] inline void for_elements(std::size_t dim, const Body& body) {
-  for_blocks(dim, [&](std::size_t start, auto count) {
-#pragma GCC ivdep
-#pragma GCC unroll 1
-    for (std::size_t k = 0; k < decltype(count)::value; ++k) body(start + k);
-  });
-}
-
 template <class Dim>
 void read_gradients(Rule rule, Dim dim, std::span<const RowUpdate> block, Factors& factors) {
   for (std::size_t i = 0; i < block.size(); ++i) {

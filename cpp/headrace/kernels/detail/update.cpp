@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "headrace/base/detail/isa.h"
+#include "headrace/kernels/detail/blocks.h"
 
 namespace headrace {
 namespace {
@@ -14,14 +15,12 @@ constexpr std::size_t kRowsAhead = 12;
 // Calls `change(weight, first state, second state, gradient)` on each element of a row. `kStates`
 // of the two states exist.
 template <std::size_t kStates, class Change>
-void for_elements(RowUpdate row, std::size_t dim, Change change) {
-  // The three arrays never overlap.
-#pragma GCC ivdep
-  for (std::size_t i = 0; i < dim; ++i) {
+void change_row(RowUpdate row, std::size_t dim, Change change) {
+  for_elements(dim, [&](std::size_t i) {
     float unused = 0;
     change(row.weights[i], kStates > 0 ? row.state[i] : unused,
            kStates > 1 ? row.state[dim + i] : unused, row.gradient[i]);
-  }
+  });
 }
 
 template <class Update>
@@ -41,14 +40,14 @@ void for_rows(std::span<const RowUpdate> rows, std::size_t row_floats, Update up
 template <std::size_t kStates, class Change>
 void apply(std::span<const RowUpdate> rows, std::size_t dim, Change change) {
   for_rows(rows, (1 + kStates) * dim,
-           [=](RowUpdate row) { for_elements<kStates>(row, dim, change); });
+           [=](RowUpdate row) { change_row<kStates>(row, dim, change); });
 }
 
 void row_wise_adagrad(Rule rule, std::size_t dim, std::span<const RowUpdate> rows) {
   for_rows(rows, dim + 1, [=](RowUpdate row) {
     *row.state += rule.mean_square(row.weights, row.gradient, dim);
     const float root = rule.root(*row.state);
-    for_elements<0>(row, dim, [=](float& weight, float&, float&, float raw) {
+    change_row<0>(row, dim, [=](float& weight, float&, float&, float raw) {
       rule.row_wise_adagrad(weight, root, raw);
     });
   });

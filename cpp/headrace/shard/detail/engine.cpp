@@ -1,6 +1,7 @@
 #include "headrace/shard/detail/engine.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <utility>
 
@@ -9,6 +10,7 @@
 #include "headrace/base/detail/near_names.h"
 #include "headrace/base/detail/thread_pool.h"
 #include "headrace/base/error.h"
+#include "headrace/embedding/detail/admission.h"
 #include "headrace/shard/detail/device_side.h"
 
 namespace headrace {
@@ -23,19 +25,33 @@ std::vector<bool> counted_tables(const FeatureLayout& layout, Shard shard) {
   return counted;
 }
 
-// Calls `work(segment, first vector, bags)` until all bags of a tile have had their turn.
-template <class Work>
-void in_turns(const Route& route, std::size_t first, std::size_t end, const Work& work) {
-  constexpr std::size_t kTurnBags = 256;
-  const std::size_t bags = route.segments[first].num_bags;
-  const std::size_t turn = end - first > 1 ? kTurnBags : bags;
-  for (std::size_t bag = 0; bag < bags; bag += turn) {
-    for (std::size_t index = first; index < end; ++index) {
-      const Segment& segment = route.segments[index];
-      if (bag == 0) count_work(segment.num_ids());
-      work(index, segment.first_bag + bag, segment.bags(bag, turn));
-    }
+// For each table: the one whose segments its own repeat, one for one, or else itself.
+std::vector<std::size_t> find_leaders(const Route& route) {
+  struct Seen {
+    std::size_t segments = 0;
+    std::size_t repeats = 0;
+    std::size_t leader = 0;
+    const Segment* last = nullptr;
+  };
+  const auto table_of = [&](const Segment& segment) {
+    return route.layout->features[segment.feature].table;
+  };
+  std::vector<Seen> tables(route.layout->tables.size());
+  for (const Segment& segment : route.segments) {
+    Seen& seen = tables[table_of(segment)];
+    ++seen.segments;
+    if (segment.original == nullptr) continue;
+    const std::size_t leader = table_of(*segment.original);
+    if (seen.last != nullptr && (leader != seen.leader || segment.original <= seen.last)) continue;
+    seen = {seen.segments, seen.repeats + 1, leader, segment.original};
   }
+  std::vector<std::size_t> leaders;
+  for (const Seen& seen : tables) {
+    const bool follows = seen.repeats > 0 && seen.repeats == seen.segments &&
+                         seen.repeats == tables[seen.leader].segments;
+    leaders.push_back(follows ? seen.leader : leaders.size());
+  }
+  return leaders;
 }
 
 // After rows were removed, finds the ids again. One that had no row still takes no gradient.
@@ -57,16 +73,6 @@ std::size_t count_unknown(const Segment& segment) {
   std::size_t unknown = 0;
   for (std::size_t i = 0; i < rows.size(); ++i) unknown += rows[i] == kNoRow ? counts[i] : 0;
   return unknown;
-}
-
-Vectors vectors_of(Route& route, std::size_t feature) {
-  const FeatureLayout::Feature& resolved = route.layout->features.at(feature);
-  const std::size_t count = route.count_vectors(feature);
-  if (resolved.config.pooling) {
-    return {route.packed.data + (count > 0 ? resolved.column : 0), count, resolved.dim,
-            route.layout->packed_width};
-  }
-  return {route.sequences[feature].vectors.data, count, resolved.dim, resolved.dim};
 }
 
 Engine::Engine(std::vector<TableConfig> tables, std::vector<FeatureConfig> features,
@@ -147,6 +153,7 @@ void Engine::look_up(Route& route, Mode mode, std::optional<Stream> stream) {
   if (route.layout != layout_ || shard_.workers > 1)
     throw ConfigError("this batch was routed for other tables.");
   route.training = mode == Mode::kTraining;
+  if (route.training) share_indices(route);
   route.generation = generation_;
   if (device_) device_->start_lookup(stream);
   serve(route);
@@ -157,67 +164,86 @@ void Engine::look_up(Route& route, Mode mode, std::optional<Stream> stream) {
   }
 }
 
+void Engine::share_indices(const Route& route) {
+  if (route.segments.empty()) return;
+  const std::vector<std::size_t> leaders = find_leaders(route);
+  // Following renumbers rows, and waiting gradients hold row numbers.
+  const bool compares = !has_compared_tables_ && pending_.empty();
+  for (std::size_t number = 0; number < leaders.size(); ++number) {
+    Table* table = host_table(number);
+    Table* leader = host_table(leaders[number]);
+    if (table == nullptr) continue;
+    if (table->leader() != nullptr && table->leader() != leader) table->separate();
+    if (compares && leader != nullptr && leader != table) table->follow(*leader);
+  }
+  if (!compares) return;
+  has_compared_tables_ = true;
+  ++generation_;
+}
+
+bool Engine::follows_original(const Segment& segment) const {
+  const Table* table = table_of(segment);
+  return segment.original != nullptr && table != nullptr && table->leader() != nullptr &&
+         table->leader() == table_of(*segment.original);
+}
+
 void Engine::serve(Route& route) {
-  route.for_segments(threads_, [&](std::size_t index) {
+  const int threads = route.useful_threads(threads_);
+  std::vector<std::size_t> sizes;
+  for (Segment& segment : route.segments) {
+    const bool is_on_host = table_of(segment) != nullptr;
+    if (is_on_host) segment.rows.reset<RowNumber>(segment.num_distinct());
+    sizes.push_back(is_on_host && !follows_original(segment) ? segment.num_distinct() : 0);
+  }
+  parallel_ranges(threads, sizes, [&](std::size_t index, std::size_t first, std::size_t end) {
     Segment& segment = route.segments[index];
-    if (table_of(segment) == nullptr) return;
-    const Table& table = *table_of(segment);
-    const auto ids = segment.ids.as<std::int64_t>();
-    const std::span rows(segment.rows.reset<RowNumber>(ids.size()), ids.size());
-    table.find(ids, rows);
-    segment.missing = static_cast<std::size_t>(std::ranges::count(rows, kNoRow));
-    if (segment.missing > 0 || (route.training && table.keeps_counts()))
-      segment.count_occurrences();
+    const auto rows = segment.rows.as<RowNumber>().subspan(first, end - first);
+    table_of(segment)->find(segment.ids.as<std::int64_t>().subspan(first, rows.size()), rows);
+    std::atomic_ref(segment.missing) += static_cast<std::size_t>(std::ranges::count(rows, kNoRow));
   });
   if (route.training) admit(route);
+
+  std::vector<Segment*> uncounted;
+  for (Segment& segment : route.segments) {
+    if (follows_original(segment)) {
+      std::ranges::copy(segment.original->rows.as<RowNumber>(),
+                        segment.rows.as<RowNumber>().begin());
+      segment.missing = segment.original->missing;
+    }
+    if (segment.missing > 0 && segment.counts.empty()) uncounted.push_back(&segment);
+  }
+  parallel_for(threads, uncounted.size(),
+               [&](std::size_t i) { uncounted[i]->count_occurrences(); });
 }
 
 void Engine::admit(Route& route) {
-  std::vector<std::pair<std::size_t, Segment*>> waiting;
+  std::vector<TableRequests> tables(tables_.size());
   for (Segment& segment : route.segments) {
-    const Table* table = table_of(segment);
-    if (table == nullptr || (segment.missing == 0 && !table->keeps_ages())) continue;
-    waiting.emplace_back(layout_->features[segment.feature].table, &segment);
+    Table* table = table_of(segment);
+    if (table == nullptr || table->config().frozen || table->leader() != nullptr ||
+        (segment.missing == 0 && !table->keeps_ages()))
+      continue;
+    TableRequests& asked = tables[layout_->features[segment.feature].table];
+    asked.table = table;
+    asked.requests.push_back({segment.ids.as<std::int64_t>(), segment.counts.as<std::uint32_t>(),
+                              segment.rows.as<RowNumber>(), segment.missing});
+    if (table->config().admit_after == 1) segment.missing = 0;
   }
-  std::ranges::sort(waiting);
-  std::vector<Table::Request> requests;
-  std::vector<std::size_t> starts;
-  for (const auto& [table, segment] : waiting) {
-    if (starts.empty() || waiting[starts.back()].first != table) starts.push_back(requests.size());
-    requests.push_back({segment->ids.as<std::int64_t>(), segment->counts.as<std::uint32_t>(),
-                        segment->rows.as<RowNumber>(), segment->missing});
-  }
-  starts.push_back(requests.size());
-  parallel_for(route.task_starts.size() > 2 ? threads_ : 1, starts.size() - 1, [&](std::size_t i) {
-    host_table(waiting[starts[i]].first)
-        ->admit(std::span(requests).subspan(starts[i], starts[i + 1] - starts[i]), steps_);
-  });
+  std::erase_if(tables, [](const TableRequests& asked) { return asked.requests.empty(); });
+  admit_all(tables, steps_, route.useful_threads(threads_));
 }
 
 void Engine::pool(Route& route, const std::function<void(Segment&, float*)>& gather) const {
-  route.for_outputs([this](Route::Output& output, std::size_t floats) {
-    output.memory = Buffer(pool_);
-    output.data = output.memory.reset<float>(floats);
-  });
-  route.for_tiles(threads_, [&](std::size_t first, std::size_t end) {
-    std::vector<Buffer> gathered;
-    for (Segment& segment : std::span(route.segments).subspan(first, end - first)) {
-      const Table& table = *table_of(segment);
-      auto* weights = gathered.emplace_back(pool_).reset<float>(
-          segment.ids.as<std::int64_t>().size() * table.format().dim);
-      if (gather) {
-        gather(segment, weights);
-      } else {
-        table.gather(segment.rows.as<RowNumber>(), !route.training, weights);
-      }
-      table.count_lookups(segment.num_ids(), count_unknown(segment));
+  const auto gather_range = [&](Segment& segment, std::size_t first, std::size_t end, float* out) {
+    const Table& table = *table_of(segment);
+    if (gather) {
+      gather(segment, out);
+    } else {
+      table.gather(segment.rows.as<RowNumber>().subspan(first, end - first), !route.training, out);
     }
-    in_turns(route, first, end, [&](std::size_t index, std::size_t bag, const Bags& bags) {
-      const Vectors out = vectors_of(route, route.segments[index].feature);
-      headrace::pool(bags, gathered[index - first].as<float>().data(), out.dim,
-                     out.data + bag * out.stride, out.stride, out.count * out.stride);
-    });
-  });
+    if (first == 0) table.count_lookups(segment.num_ids(), count_unknown(segment));
+  };
+  pool_route(route, {gather_range, static_cast<bool>(gather)}, threads_, pool_);
 }
 
 Gradient Engine::start_gradient(const Route& route, const Segment& segment) const {
@@ -244,25 +270,12 @@ void Engine::backward(const Route& route, std::span<const FeatureGradient> gradi
   if (device_ && (stream || shard_.workers > 1))
     throw ConfigError("this lookup was made before the tables used a GPU.");
   if (stream) throw ConfigError("this lookup was not made on a GPU.");
-  std::vector<Gradient> reduced(route.segments.size());
-  route.for_tiles(threads_, [&](std::size_t first, std::size_t end) {
-    for (std::size_t index = first; index < end; ++index) {
-      const Segment& segment = route.segments[index];
-      if (gradients[segment.feature].data == nullptr || segment.ids.empty() ||
-          table_of(segment)->config().frozen)
-        continue;
-      reduced[index] = start_gradient(route, segment);
-      std::ranges::fill(reduced[index].values.as<float>(), 0.0F);
-    }
-    in_turns(route, first, end, [&](std::size_t index, std::size_t bag, const Bags& bags) {
-      const auto [data, stride] = gradients[route.segments[index].feature];
-      Gradient& gradient = reduced[index];
-      if (gradient.size() > 0)
-        unpool(bags, data + bag * stride, stride, gradient.dim, gradient.values.as<float>().data());
-    });
-    for (std::size_t index = first; index < end; ++index) reduced[index].drop_missing_and_measure();
-  });
-  produced().add(std::move(reduced));
+  const auto start = [&](const Segment& segment) {
+    const bool learns = gradients[segment.feature].data != nullptr && !segment.ids.empty() &&
+                        !table_of(segment)->config().frozen;
+    return learns ? start_gradient(route, segment) : Gradient();
+  };
+  produced().add(unpool_route(route, gradients, start, threads_));
 }
 
 bool Engine::gradients_are_finite() const {
@@ -315,18 +328,21 @@ void Engine::apply(double scale) {
   const UpdateStep step{steps_ + 1, static_cast<float>(scale)};
   if (device_) device_->pending().apply(tables_, step);
   pending_.merge();
-  pending_.for_each([&](Gradient& gradient) {
+  pending_.for_ranges([&](Gradient& gradient, std::size_t first, std::size_t end) {
     host_table(gradient.table)
-        ->update(gradient.ids.as<std::int64_t>(), gradient.rows.as<RowNumber>(),
-                 gradient.values.as<float>().data(), step);
+        ->update(gradient.ids.as<std::int64_t>().subspan(first, end - first),
+                 gradient.rows.as<RowNumber>().subspan(first, end - first),
+                 gradient.values.as<float>().data() + first * gradient.dim, step);
   });
   pending_.clear();
 
   const std::int64_t finished = steps_++;
   std::vector<AnyTable*> bounded;
-  for (const auto& table : tables_) {
-    table->set_run_steps(table->run_steps() + 1);
-    if (table->needs_eviction(finished)) bounded.push_back(table.get());
+  for (std::size_t number = 0; number < tables_.size(); ++number) {
+    AnyTable& table = *tables_[number];
+    table.set_run_steps(table.run_steps() + 1);
+    const bool follows = host_table(number) != nullptr && host_table(number)->leader() != nullptr;
+    if (!follows && table.needs_eviction(finished)) bounded.push_back(&table);
   }
   if (bounded.empty()) return;
   ++generation_;
@@ -358,6 +374,7 @@ std::size_t Engine::erase(AnyTable& table, std::span<const std::int64_t> ids) {
 
 void Engine::replace(std::vector<std::unique_ptr<Table>> tables, std::int64_t steps) {
   ++generation_;
+  has_compared_tables_ = false;
   zero_grad();
   std::vector<std::unique_ptr<AnyTable>> others(std::move_iterator(tables.begin()),
                                                 std::move_iterator(tables.end()));

@@ -16,6 +16,7 @@
 #include "headrace/embedding/detail/table.h"
 #include "headrace/shard/detail/gradients.h"
 #include "headrace/shard/detail/route.h"
+#include "headrace/shard/detail/tiles.h"
 #include "headrace/shard/embeddings.h"
 
 namespace headrace {
@@ -101,6 +102,9 @@ class Engine {
     return host_table(layout_->features[segment.feature].table);
   }
   std::size_t table_number(std::string_view name) const;
+  // Whether the segment's table has the row numbers of its original's.
+  bool follows_original(const Segment& segment) const;
+  void share_indices(const Route& route);
   void serve(Route& route);
   void admit(Route& route);
 
@@ -120,14 +124,13 @@ class Engine {
   PendingGradients pending_;
   PendingGradients outgoing_;
   std::int64_t steps_ = 0;
+  // Comparing two tables takes a pass over both, so it is done once for new tables.
+  bool has_compared_tables_ = false;
   // Rises whenever a row number may have passed to another id.
   std::uint64_t generation_ = 0;
 };
 
 /// The occurrences of a served segment's ids that have no row.
 std::size_t count_unknown(const Segment& segment);
-
-/// Where a feature's vectors lie in a pooled route.
-Vectors vectors_of(Route& route, std::size_t feature);
 
 }  // namespace headrace

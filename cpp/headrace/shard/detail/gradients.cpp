@@ -3,65 +3,87 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <span>
 #include <utility>
 
 #include "headrace/base/detail/arithmetic.h"
-#include "headrace/base/detail/hash.h"
 #include "headrace/base/detail/isa.h"
 #include "headrace/base/detail/thread_pool.h"
 #include "headrace/kernels/detail/blocks.h"
 #include "headrace/kernels/detail/dedupe.h"
+#include "headrace/kernels/detail/partition.h"
 #include "headrace/kernels/detail/pooling.h"
 
 namespace headrace {
 namespace {
 
 constexpr std::size_t kMinTaskEntries = 1024;
-constexpr std::size_t kMinPartEntries = 8192;
+// A norm is the sum, in order, of those of blocks of this many entries.
+constexpr std::size_t kNormEntries = 1024;
 // A step of this many backward passes starts to fold them, so that its memory stays bounded.
 constexpr std::size_t kPassesBeforeCompacting = 4;
 
-std::size_t count_entries(std::span<Gradient* const> gradients) {
-  std::size_t entries = 0;
-  for (const Gradient* gradient : gradients) entries += gradient->size();
-  return entries;
+std::vector<std::size_t> sizes_of(std::span<Gradient* const> gradients) {
+  std::vector<std::size_t> sizes(gradients.size());
+  std::ranges::transform(gradients, sizes.begin(), &Gradient::size);
+  return sizes;
 }
 
-// Merges the ids that fall into one part. Parts touch no common entry, so they run side by side.
-void merge_part(std::span<Gradient* const> gradients, std::size_t part, std::size_t parts,
-                const std::shared_ptr<BufferPool>& pool) {
+double measure_block(const Gradient& gradient, std::size_t block) {
+  const std::size_t first = block * kNormEntries;
+  const std::size_t entries = std::min(kNormEntries, gradient.size() - first);
+  count_work(entries);
+  return squared_norm(
+      gradient.values.as<float>().subspan(first * gradient.dim, entries * gradient.dim));
+}
+
+// One table's gradients, with their live entries dealt out by id.
+struct Merge {
+  std::span<Gradient* const> gradients;
+  Partition partition;
+};
+
+void sort_block(Merge& merge, std::size_t block) {
+  merge.partition.sort_block(
+      block,
+      [&](std::size_t list, std::size_t i) {
+        return merge.gradients[list]->rows.as<RowNumber>()[i] != kNoRow;
+      },
+      [&](std::size_t list, std::size_t i) {
+        return IdIndex::part_of(merge.gradients[list]->ids.as<std::int64_t>()[i],
+                                merge.partition.num_parts());
+      });
+}
+
+// Parts touch no common entry, so they run side by side.
+void merge_part(const Merge& merge, std::size_t part, const std::shared_ptr<BufferPool>& pool) {
   struct Entry {
     RowNumber* row;
     float* values;
   };
-  const std::size_t dim = gradients.front()->dim;
-  const std::size_t capacity = count_entries(gradients);
+  const std::size_t dim = merge.gradients.front()->dim;
+  const std::size_t count = merge.partition.size_of(part);
+  count_work(count);
   Buffer memory(pool);
-  auto* entries = reinterpret_cast<Entry*>(memory.reset(
-      capacity * (sizeof(Entry) + 2 * sizeof(std::int64_t) + 2 * sizeof(std::uint32_t))));
-  auto* ids = reinterpret_cast<std::int64_t*>(entries + capacity);
-  std::int64_t* distinct = ids + capacity;
-  auto* indices = reinterpret_cast<std::uint32_t*>(distinct + capacity);
-  std::uint32_t* firsts = indices + capacity;
+  auto* entries = reinterpret_cast<Entry*>(
+      memory.reset(count * (sizeof(Entry) + 2 * sizeof(std::int64_t) + 2 * sizeof(std::uint32_t))));
+  auto* ids = reinterpret_cast<std::int64_t*>(entries + count);
+  std::int64_t* distinct = ids + count;
+  auto* indices = reinterpret_cast<std::uint32_t*>(distinct + count);
+  std::uint32_t* firsts = indices + count;
 
-  std::size_t count = 0;
-  for (Gradient* gradient : gradients) {
-    Entry entry{gradient->rows.as<RowNumber>().data(), gradient->values.as<float>().data()};
-    for (const std::int64_t id : gradient->ids.as<std::int64_t>()) {
-      entries[count] = entry;
-      ids[count] = id;
-      count += scale_to(static_cast<std::uint64_t>(id) * kGoldenRatio, parts) == part ? 1 : 0;
-      entry = {entry.row + 1, entry.values + dim};
-    }
-  }
-  count_work(capacity + count);
+  std::size_t next = 0;
+  merge.partition.for_each(part, [&](std::size_t list, std::size_t i) {
+    Gradient& gradient = *merge.gradients[list];
+    entries[next] = {&gradient.rows.as<RowNumber>()[i], &gradient.values.as<float>()[i * dim]};
+    ids[next++] = gradient.ids.as<std::int64_t>()[i];
+  });
   const std::size_t num_distinct = dedupe({ids, count}, distinct, indices);
   std::fill_n(firsts, num_distinct, UINT32_MAX);
   with_best_isa([=] {
     for (std::uint32_t i = 0; i < count; ++i) {
       const Entry entry = entries[i];
-      if (*entry.row == kNoRow) continue;
       std::uint32_t& first = firsts[indices[i]];
       first = std::min(first, i);
       if (first == i) continue;
@@ -77,22 +99,19 @@ void merge_part(std::span<Gradient* const> gradients, std::size_t part, std::siz
   });
 }
 
-void clip_values(const Clipping& clipping, Gradient& gradient) {
-  const std::span<float> values = gradient.values.as<float>();
+void clip_values(const Clipping& clipping, std::size_t dim, std::span<float> values) {
   const auto scale = static_cast<float>(clipping.scale);
   const auto limit = static_cast<float>(clipping.clipvalue.value_or(INFINITY));
   with_best_isa([=] {
     for (float& value : values) value = std::min(std::max(value * scale, -limit), limit);
   });
-  for (std::size_t start = 0; clipping.row_clipnorm && start < values.size();
-       start += gradient.dim) {
-    const std::span<float> row = values.subspan(start, gradient.dim);
+  for (std::size_t start = 0; clipping.row_clipnorm && start < values.size(); start += dim) {
+    const std::span<float> row = values.subspan(start, dim);
     const double norm = std::sqrt(squared_norm(row));
     if (norm <= *clipping.row_clipnorm) continue;
     const auto factor = static_cast<float>(*clipping.row_clipnorm / norm);
     for (float& value : row) value *= factor;
   }
-  gradient.squared_norm = squared_norm(values);
 }
 
 }  // namespace
@@ -102,12 +121,11 @@ void Gradient::drop(std::size_t index) {
   std::ranges::fill(values.as<float>().subspan(index * dim, dim), 0.0F);
 }
 
-void Gradient::drop_missing_and_measure() {
-  count_work(size());
+void Gradient::drop_missing(std::size_t first, std::size_t end) {
   // Which entries have a row cannot be predicted, so they are listed without a branch.
-  const std::span<const RowNumber> numbers = rows.as<RowNumber>();
+  const std::span<const RowNumber> numbers = rows.as<RowNumber>().first(end);
   std::array<std::size_t, 256> missing;
-  for (std::size_t next = 0; next < numbers.size();) {
+  for (std::size_t next = first; next < numbers.size();) {
     std::size_t count = 0;
     for (; next < numbers.size() && count < missing.size(); ++next) {
       missing[count] = next;
@@ -118,7 +136,27 @@ void Gradient::drop_missing_and_measure() {
       for_blocks(dim, [=](std::size_t start, auto size) { Block<size>().store(entry + start); });
     }
   }
-  squared_norm = headrace::squared_norm(values.as<float>());
+}
+
+void Gradient::drop_missing_and_measure() {
+  drop_missing(0, size());
+  squared_norm = 0;
+  for (std::size_t block = 0; block * kNormEntries < size(); ++block)
+    squared_norm += measure_block(*this, block);
+}
+
+void measure_gradients(std::span<Gradient* const> gradients, int threads) {
+  const std::vector<std::size_t> sizes = sizes_of(gradients);
+  std::vector<std::vector<double>> blocks;
+  blocks.reserve(sizes.size());
+  for (const std::size_t size : sizes) blocks.emplace_back(ceil_div(size, kNormEntries));
+  // A range takes the blocks that start in it.
+  parallel_ranges(threads, sizes, [&](std::size_t i, std::size_t first, std::size_t end) {
+    for (std::size_t block = ceil_div(first, kNormEntries); block * kNormEntries < end; ++block)
+      blocks[i][block] = measure_block(*gradients[i], block);
+  });
+  for (std::size_t i = 0; i < gradients.size(); ++i)
+    gradients[i]->squared_norm = std::accumulate(blocks[i].begin(), blocks[i].end(), 0.0);
 }
 
 PendingGradients::PendingGradients(std::vector<bool> counted, int threads,
@@ -150,32 +188,30 @@ std::vector<std::vector<Gradient*>> PendingGradients::by_table() {
 
 void PendingGradients::merge() {
   if (merged_) return;
-  struct Task {
-    std::size_t table;
-    std::size_t part;
-    std::size_t parts;
-  };
   const std::vector<std::vector<Gradient*>> tables = by_table();
-  std::vector<Task> tasks;
-  for (std::size_t table = 0; table < tables.size(); ++table) {
-    if (tables[table].size() < 2) continue;
-    // Each part scans all of the table's entries, so a table gets only a fraction of the threads.
-    const std::size_t entries = count_entries(tables[table]);
-    const std::size_t parts =
-        std::min(ceil_div(entries, kMinPartEntries),
-                 ceil_div(entries * static_cast<std::size_t>(threads_), entries_));
-    for (std::size_t part = 0; part < parts; ++part) tasks.push_back({table, part, parts});
+  std::vector<Merge> merges;
+  std::vector<Gradient*> changed;
+  std::vector<std::size_t> blocks;
+  std::vector<std::size_t> parts;
+  for (const std::vector<Gradient*>& table : tables)
+    if (table.size() > 1) changed.insert(changed.end(), table.begin(), table.end());
+  const auto count_entries = [](std::span<Gradient* const> gradients) {
+    const std::vector<std::size_t> sizes = sizes_of(gradients);
+    return std::reduce(sizes.begin(), sizes.end());
+  };
+  const std::size_t entries = count_entries(changed);
+  const int threads = entries < kMinTaskEntries ? 1 : threads_;
+  for (const std::vector<Gradient*>& table : tables) {
+    if (table.size() < 2) continue;
+    parts.push_back(count_parts(count_entries(table), entries, threads));
+    merges.push_back({table, Partition(sizes_of(table), parts.back())});
+    blocks.push_back(merges.back().partition.num_blocks());
   }
-  parallel_for(entries_ < kMinTaskEntries ? 1 : threads_, tasks.size(), [&](std::size_t i) {
-    merge_part(tables[tasks[i].table], tasks[i].part, tasks[i].parts, pool_);
-  });
-  if (!tasks.empty()) {
-    for_each([&](Gradient& gradient) {
-      if (tables[gradient.table].size() < 2) return;
-      count_work(gradient.size());
-      gradient.squared_norm = headrace::squared_norm(gradient.values.as<float>());
-    });
-  }
+  parallel_for_each(threads, blocks,
+                    [&](std::size_t i, std::size_t block) { sort_block(merges[i], block); });
+  parallel_for_each(threads, parts,
+                    [&](std::size_t i, std::size_t part) { merge_part(merges[i], part, pool_); });
+  measure_gradients(changed, threads);
   merged_ = true;
 }
 
@@ -219,9 +255,24 @@ std::vector<double> PendingGradients::squares_by_table() const {
 }
 
 void PendingGradients::scale(std::span<const double> factors) {
-  for_each([&](Gradient& gradient) {
-    if (factors[gradient.table] != 1) clip_values({.scale = factors[gradient.table]}, gradient);
+  clip_tables([&](std::size_t table) {
+    return factors[table] == 1 ? std::nullopt : std::optional(Clipping{.scale = factors[table]});
   });
+}
+
+void PendingGradients::clip_tables(
+    const std::function<std::optional<Clipping>(std::size_t)>& clipping_of) {
+  for_ranges([&](Gradient& gradient, std::size_t first, std::size_t end) {
+    const std::size_t dim = gradient.dim;
+    if (const std::optional<Clipping> clipping = clipping_of(gradient.table))
+      clip_values(*clipping, dim,
+                  gradient.values.as<float>().subspan(first * dim, (end - first) * dim));
+  });
+  std::vector<Gradient*> changed;
+  for (Gradient& gradient : gradients_) {
+    if (clipping_of(gradient.table)) changed.push_back(&gradient);
+  }
+  measure_gradients(changed, threads_);
 }
 
 double PendingGradients::clip(const Clipping& clipping) {
@@ -232,22 +283,21 @@ double PendingGradients::clip(const Clipping& clipping) {
   const bool changes = clipping.scale != 1 || clipping.clipvalue || clipping.row_clipnorm;
   if (!std::isfinite(unclipped)) return unclipped;
   if (!changes) return squared_norm();
-  for_each([&](Gradient& gradient) { clip_values(clipping, gradient); });
+  clip_tables([&](std::size_t) { return clipping; });
   return squared_norm();
 }
 
 void PendingGradients::for_each(const std::function<void(Gradient&)>& work) {
-  const std::size_t task_entries = std::max(kMinTaskEntries, entries_ / 64);
-  std::vector<std::size_t> starts;
-  std::size_t size = task_entries;
-  for (std::size_t i = 0; i < gradients_.size(); size += gradients_[i++].size()) {
-    if (size < task_entries) continue;
-    starts.push_back(i);
-    size = 0;
-  }
-  starts.push_back(gradients_.size());
-  parallel_for(threads_, starts.size() - 1, [&](std::size_t task) {
-    for (std::size_t i = starts[task]; i < starts[task + 1]; ++i) work(gradients_[i]);
+  parallel_for(entries_ < kMinTaskEntries ? 1 : threads_, gradients_.size(),
+               [&](std::size_t i) { work(gradients_[i]); });
+}
+
+void PendingGradients::for_ranges(
+    const std::function<void(Gradient&, std::size_t, std::size_t)>& work) {
+  std::vector<std::size_t> sizes(gradients_.size());
+  std::ranges::transform(gradients_, sizes.begin(), &Gradient::size);
+  parallel_ranges(threads_, sizes, [&](std::size_t i, std::size_t first, std::size_t end) {
+    work(gradients_[i], first, end);
   });
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -22,6 +23,8 @@ struct Gradient {
   std::size_t size() const { return ids.as<std::int64_t>().size(); }
   /// Makes entry `index` count for nothing.
   void drop(std::size_t index);
+  /// Drops those of the entries [first, end) that have no row.
+  void drop_missing(std::size_t first, std::size_t end);
   /// Drops the entries that have no row, and sets the norm.
   void drop_missing_and_measure();
 
@@ -34,6 +37,9 @@ struct Gradient {
   /// The squared norm of `values`.
   double squared_norm = 0;
 };
+
+/// Sets each gradient's norm. It does not depend on `threads`.
+void measure_gradients(std::span<Gradient* const> gradients, int threads);
 
 /// The gradients that wait for the next step, at the owner of their rows. Needs exclusive access.
 class PendingGradients {
@@ -59,8 +65,11 @@ class PendingGradients {
   std::vector<std::vector<Gradient*>> by_table();
   /// Calls `work` on every gradient, in parallel.
   void for_each(const std::function<void(Gradient&)>& work);
+  /// Covers the entries of all gradients with calls of `work(gradient, first, end)`, in parallel.
+  void for_ranges(const std::function<void(Gradient&, std::size_t, std::size_t)>& work);
 
  private:
+  void clip_tables(const std::function<std::optional<Clipping>(std::size_t)>& clipping_of);
   void compact();
 
   std::vector<bool> counted_;

@@ -23,10 +23,6 @@ constexpr std::size_t kSegmentsPerBatch = 8;
 constexpr std::size_t kMinSegmentIds = std::size_t{1} << 14;
 constexpr std::size_t kMaxSegmentIds = std::size_t{1} << 18;
 constexpr std::size_t kMinTaskIds = std::size_t{1} << 12;
-constexpr std::size_t kTilesPerThread = 3;
-constexpr std::size_t kTileWidth = 64;
-// A tile's distinct rows stay in the second-level cache.
-constexpr std::size_t kTileFloats = std::size_t{160} << 10;
 
 void validate(const FeatureConfig& feature) {
   const auto fail = [&](const char* problem) {
@@ -169,6 +165,12 @@ void fill(const FeatureLayout& layout, const FeatureInput& input, Segment& segme
   segment.ids.resize(count * sizeof(std::int64_t));
 }
 
+// Among several workers, and on the GPU, occurrences are counted later.
+bool is_counted(const FeatureLayout& layout, const Segment& segment) {
+  const std::size_t table = layout.features[segment.feature].table;
+  return !layout.sharded && !layout.is_on_device(table) && needs_occurrences(layout.tables[table]);
+}
+
 template <class T>
 bool is_same_array(std::span<const T> a, std::span<const T> b) {
   return a.data() == b.data() && a.size() == b.size();
@@ -302,14 +304,6 @@ Bags Segment::bags() const {
           data_or_null<float>(weights), data_or_null<float>(divisors)};
 }
 
-Bags Segment::bags(std::size_t first, std::size_t count) const {
-  Bags some = bags();
-  some.count = std::min(count, num_bags - first);
-  (some.starts == nullptr ? some.indices : some.starts) += first;
-  if (some.divisors != nullptr) some.divisors += first;
-  return some;
-}
-
 void Segment::count_occurrences() {
   count_work(num_ids());
   const std::size_t distinct = num_distinct();
@@ -323,35 +317,6 @@ void Route::for_segments(int threads, const std::function<void(std::size_t)>& wo
   parallel_for(threads, task_starts.size() - 1, [&](std::size_t task) {
     for (std::size_t index = task_starts[task]; index < task_starts[task + 1]; ++index) work(index);
   });
-}
-
-void Route::for_tiles(int threads,
-                      const std::function<void(std::size_t, std::size_t)>& work) const {
-  std::size_t all_ids = 0;
-  for (const Segment& segment : segments) all_ids += segment.num_ids();
-  const std::size_t max_ids = all_ids / (kTilesPerThread * static_cast<std::size_t>(threads));
-  std::vector<std::size_t> starts;
-  std::size_t ids = 0;
-  std::size_t width = 0;
-  std::size_t floats = 0;
-  bool is_open = false;
-  for (std::size_t i = 0; i < segments.size(); ++i) {
-    const Segment& segment = segments[i];
-    const FeatureLayout::Feature& feature = layout->features[segment.feature];
-    const bool may_join = feature.config.pooling && segment.num_bags == num_rows;
-    const std::size_t own_floats = segment.ids.as<std::int64_t>().size() * feature.dim;
-    if (!std::exchange(is_open, may_join) || !may_join || ids + segment.num_ids() > max_ids ||
-        width + feature.dim > kTileWidth || floats + own_floats > kTileFloats) {
-      starts.push_back(i);
-      ids = width = floats = 0;
-    }
-    ids += segment.num_ids();
-    width += feature.dim;
-    floats += own_floats;
-  }
-  starts.push_back(segments.size());
-  parallel_for(task_starts.size() > 2 ? threads : 1, starts.size() - 1,
-               [&](std::size_t tile) { work(starts[tile], starts[tile + 1]); });
 }
 
 std::size_t Route::count_vectors(std::size_t feature) const {
@@ -397,8 +362,13 @@ std::shared_ptr<Route> make_route(std::shared_ptr<const FeatureLayout> layout,
     Segment& segment = route->segments[index];
     if (segment.original != nullptr) return;
     fill(*route->layout, inputs[segment.feature], segment, pool);
-    for (Segment* repeat : repeats[index])
+    if (is_counted(*route->layout, segment)) segment.count_occurrences();
+    for (Segment* repeat : repeats[index]) {
       append<std::int64_t>(segment.ids.as<std::int64_t>(), repeat->ids);
+      append<std::uint32_t>(segment.counts.as<std::uint32_t>(), repeat->counts);
+      if (is_counted(*route->layout, *repeat) && repeat->counts.empty())
+        repeat->count_occurrences();
+    }
   });
   return route;
 }

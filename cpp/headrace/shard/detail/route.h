@@ -47,8 +47,6 @@ struct Segment {
   Segment(std::size_t feature_index, const std::shared_ptr<BufferPool>& pool);
 
   Bags bags() const;
-  /// Up to `count` bags, from bag `first` on.
-  Bags bags(std::size_t first, std::size_t count) const;
   /// Sets `counts`.
   void count_occurrences();
   std::size_t num_distinct() const { return ids.as<std::int64_t>().size(); }
@@ -75,7 +73,7 @@ struct Segment {
   Buffer weights;
   Buffer divisors;
 
-  /// Set by the table's owner: each distinct id's row, and how many had none at first.
+  /// Set by the table's owner: each distinct id's row, and at least the number that have none.
   Buffer rows;
   std::size_t missing = 0;
   /// Each distinct id's occurrences, if the table needs them.
@@ -101,9 +99,8 @@ struct Route {
   /// Calls `work(index)` for every segment. Neighbours share a task, which keeps small ones cheap
   /// and keeps threads out of each other's cache lines.
   void for_segments(int threads, const std::function<void(std::size_t)>& work) const;
-  /// Calls `work(first, end)` on runs of segments whose vectors are neighbours in the packed ones.
-  /// Taking their rows in turns of a few reads and writes whole cache lines, in long stretches.
-  void for_tiles(int threads, const std::function<void(std::size_t, std::size_t)>& work) const;
+  /// `threads`, or 1 if the batch is too small to share.
+  int useful_threads(int threads) const { return task_starts.size() > 2 ? threads : 1; }
   std::size_t count_vectors(std::size_t feature) const;
   /// Calls `visit(output, floats)` for the packed vectors and each sequence.
   void for_outputs(const std::function<void(Output&, std::size_t)>& visit);
