@@ -51,39 +51,48 @@ void bind_eviction(nb::module_& module) {
             new (self) ShardedEviction(embeddings.detail());
           },
           nb::keep_alive<1, 2>())
-      .def_static(
-          "may_be_needed",
-          [](Embeddings& embeddings) {
-            return ShardedEviction::may_be_needed(embeddings.detail());
-          },
-          WithoutGil())
       .def("done", &ShardedEviction::done)
-      .def("report",
+      .def("send",
            [](ShardedEviction& eviction) {
-             return to_numpy(without_gil([&] { return eviction.report(); }));
+             std::vector<NumPy> arrays;
+             for (auto& message : without_gil([&] { return eviction.send(); }))
+               arrays.push_back(to_numpy(std::move(message)));
+             return arrays;
            })
-      .def("resolve", [](ShardedEviction& eviction, const std::vector<Integers>& arrays) {
+      .def("receive", [](ShardedEviction& eviction, const std::vector<Integers>& arrays) {
         const GilReleased release;
         std::vector<std::span<const std::int64_t>> messages;
         messages.reserve(arrays.size());
         for (const Integers& array : arrays) messages.push_back(span_of(array));
-        eviction.resolve(std::move(messages));
+        eviction.receive(std::move(messages));
       });
 }
 
+// For each worker, the positions of the ids whose rows it holds.
+std::vector<std::vector<std::int64_t>> split_by_owner(const AnyTable& table, std::size_t workers,
+                                                      std::vector<std::int64_t> ids) {
+  if (table.config().fixed_rows) map_ids(table.config(), ids, ids.data());
+  std::vector<std::vector<std::int64_t>> positions(workers);
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    const std::size_t owner = table.config().replicated ? 0 : Shard{0, workers}.owner_of(ids[i]);
+    positions[owner].push_back(static_cast<std::int64_t>(i));
+  }
+  if (table.config().replicated) std::fill(positions.begin() + 1, positions.end(), positions[0]);
+  return positions;
+}
+
 void bind_ownership(nb::module_& module) {
-  module.def("owned", [](Embeddings& embeddings, std::string_view name, const Integers& ids) {
-    return to_numpy(with_table(embeddings, name, [&](AnyTable& table) {
-      std::vector<std::int64_t> keys(ids.data(), ids.data() + ids.size());
-      if (table.config().fixed_rows) map_ids(table.config(), keys, keys.data());
-      const Shard shard = embeddings.detail().shard_of(table);
-      std::vector<std::int64_t> indices;
-      for (std::size_t i = 0; i < keys.size(); ++i) {
-        if (shard.owns(keys[i])) indices.push_back(static_cast<std::int64_t>(i));
-      }
-      return indices;
-    }));
-  });
+  module.def("split_by_owner",
+             [](Embeddings& embeddings, std::string_view name, const Integers& ids) {
+               auto positions = with_table(embeddings, name, [&](AnyTable& table) {
+                 return split_by_owner(table, embeddings.detail().shard().workers,
+                                       {ids.data(), ids.data() + ids.size()});
+               });
+               std::vector<NumPy> arrays;
+               arrays.reserve(positions.size());
+               for (auto& each : positions) arrays.push_back(to_numpy(std::move(each)));
+               return arrays;
+             });
 }
 
 }  // namespace

@@ -93,6 +93,8 @@ def check_admission_and_eviction():
         {"max_rows": 150, "optimizer": hr.Proximal(0.01, l2=0.05)},
         {"max_rows": 3, "admit_after": 2, "max_candidates": 40},
         {"max_rows": 90, "eviction": "lfu", "optimizer": hr.Adagrad(0.1)},
+        {"max_rows": 260, "ttl_steps": 2},
+        {"max_rows": 260, "ttl_steps": 2, "eviction": "lfu"},
         {"max_rows": 50, "admit_after": 2, "replicated": True},
         {"fixed_rows": 7},
     ]
@@ -247,6 +249,53 @@ def check_collectives_do_not_grow_with_tables():
         embeddings.step()
         counts.append(group.collectives - before)
     assert counts[0] == counts[1]
+
+
+def check_a_training_step_takes_six_collectives():
+    """Every thread's count, with rows admitted and evicted in every step."""
+    group, counts, rng = current_group(), [], np.random.default_rng(0)
+    for steps in (8, 8, 24):
+        rows = pa.table({"x": rng.integers(0, 20_000, steps * 4096), "y": [0, 1] * steps * 2048})
+        model, groups = Model(max_rows=500, admit_after=2), (group, group.ahead, group.files)
+        before = sum(each.collectives for each in groups)
+        headrace.torch.Trainer(model, "y").fit(hr.Dataset(rows, 4096), verbose=False)
+        counts.append(sum(each.collectives for each in groups) - before)
+        assert model.tables.stats()["t"]["evictions"] > 100 * steps
+    if helpers.PLACEMENT in ("", "host"):
+        assert 0 < counts[2] - counts[1] <= 6 * 16, counts
+
+
+def check_written_rows_go_only_to_their_owners():
+    embeddings, ids = tables(dim=64), np.arange(4000 if RANK == 0 else 0)
+    before = current_group().bytes_sent
+    embeddings.write("t", ids, np.repeat(ids, 64).reshape(-1, 64))
+    assert current_group().bytes_sent - before < 4000 * 64 * 4
+    assert embeddings.read("t", [[7, 3999], [7, -1]])[..., 0].tolist() == [[7, 3999], [7, 0]]
+    with pytest.raises(hr.DataError, match="from 0 to 4"):
+        tables(fixed_rows=5, id_mapping="bounded").write("t", [9 * RANK], [[1, 1]])
+
+
+def check_messages_of_any_length():
+    def message(sender, receiver, length):
+        return np.random.default_rng([sender, receiver]).bytes(length * (sender + receiver) // SIZE)
+
+    for length in (0, 5, 3000, 3000, 3000, 100_000, 1, 0, 20 << 20, 7, 7, 70_000):
+        messages = {other: message(RANK, other, length) for other in range(SIZE)}
+        received = current_group().send("a test", messages)
+        assert received == [message(other, RANK, length) for other in range(SIZE)]
+
+
+def check_a_dense_model_in_float64():
+    """Its gradients do not travel with the tables'."""
+    ours, alone = Model(), Model(sharded=False)
+    for model, part in ((ours, mine), (alone, np.asarray)):
+        dense = torch.optim.SGD(model.head.double().parameters(), 0.1)
+        optimizer = headrace.torch.Optimizer(dense, model.tables, global_clipnorm=0.5)
+        vectors = model.lookup({"x": part(np.arange(7))}).packed
+        ((model.head(vectors.double()) - 1) ** 2).mean().backward()
+        optimizer.step()
+    assert_close(ours.tables, alone.tables)
+    torch.testing.assert_close(ours.head.weight, alone.head.weight)
 
 
 def check_metrics_are_global():

@@ -46,10 +46,10 @@ def training(clicks):
 
 
 def test_the_library_on_several_workers(tmp_path):
-    for count, flags in [(4, []), (3, ["--own-group"])]:
-        assert passed(finish(start("run", "--workers", count, CHECKS, tmp_path, *flags))) == list(
-            range(count)
-        )
+    for count, flags, shares_memory in [(4, [], "1"), (3, ["--own-group"], "0")]:
+        settings = os.environ | {"HEADRACE_SHARED_MEMORY": shares_memory}
+        launcher = start("run", "--workers", count, CHECKS, tmp_path, *flags, env=settings)
+        assert passed(finish(launcher)) == list(range(count))
 
 
 def test_the_same_script_under_torchrun(tmp_path):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from headrace._distributed.group import Group
+from headrace._distributed.group import Group, Part
 from headrace._errors import ConfigError
 
 _BUCKET_VALUES = 1 << 20
@@ -83,31 +85,13 @@ class GradientSum:
     ) -> None:
         """Sends buckets that travel while the caller does other work. ``None`` counts as zeros."""
         self._shapes = list(shapes)
-        parts = [
-            torch.zeros(shape.numel(), device=self._device)
-            if gradient is None
-            else gradient.to_dense().reshape(-1).to(self._device)
-            for gradient, shape in zip(gradients, shapes, strict=True)
-        ]
-        present = torch.tensor(
-            [gradient is not None and scale != 0 for gradient in gradients],
-            dtype=torch.float32,
-            device=self._device,
-        )
-        self._flat = torch.cat([*parts, present])
-        _scale(self._flat[: len(self._flat) - len(present)], scale)
+        self._flat = _flatten(gradients, shapes, scale, self._device)
         self._send(self._flat.split(_BUCKET_VALUES))
 
     def finish(self) -> list[Tensor | None]:
         """Waits for the sums that ``start`` began; ``None`` where no worker had a gradient."""
         self._wait()
-        *sums, present = self._flat.split(
-            [*(shape.numel() for shape in self._shapes), len(self._shapes)]
-        )
-        return [
-            total.view(shape) if count else None
-            for total, shape, count in zip(sums, self._shapes, present.tolist(), strict=True)
-        ]
+        return _unflatten(self._flat, self._shapes)
 
     def sum_array(self, gradients: NDArray[np.float32], scale: float) -> NDArray[np.float32]:
         """Sums flat gradients on the host. Nothing overlaps with it, so they go as one bucket."""
@@ -128,6 +112,88 @@ class GradientSum:
         with self._group.waiting():
             for work in self._works:
                 self._transport.finish_sum(work)
+
+
+class CarriedSum:
+    """Sums float32 gradients on the host, within two exchanges that a step makes anyway.
+
+    In the first, each worker receives one slice of everybody's gradients. It sums, measures and
+    clips that, and sends it to all in the second.
+    """
+
+    def __init__(
+        self,
+        group: Group,
+        gradients: Sequence[Tensor | None],
+        shapes: Sequence[torch.Size],
+        scale: float,
+        clipvalue: float | None,
+    ) -> None:
+        self._group, self._shapes, self._clipvalue = group, shapes, clipvalue
+        self._flat = _flatten(gradients, shapes, scale, torch.device("cpu"))
+        self._values = len(self._flat) - len(shapes)
+        self._starts = [len(self._flat) * rank // group.size for rank in range(group.size + 1)]
+        flat = self._flat.numpy()
+        self._slices = [flat[start:end].view(np.uint8) for start, end in pairwise(self._starts)]
+        self.check = f"{self._values:,} dense parameters in {len(shapes):,} tensors"
+
+    def scatter(self) -> Part:
+        return self._slices
+
+    def reduce(self, slices: Part) -> float:
+        rank = self._group.rank
+        total = self._slices[rank].view(np.float32)
+        with np.errstate(all="ignore"):
+            for other in (*slices[:rank], *slices[rank + 1 :]):
+                total += other.view(np.float32)
+        values = self._flat[self._starts[rank] : min(self._starts[rank + 1], self._values)]
+        norm = float(torch.linalg.vector_norm(values))
+        if self._clipvalue is not None and math.isfinite(norm):
+            norm = float(torch.linalg.vector_norm(values.clamp_(-self._clipvalue, self._clipvalue)))
+        return norm * norm
+
+    def share(self) -> Part:
+        return [self._slices[self._group.rank]] * self._group.size
+
+    def gather(self, sums: Part) -> None:
+        for worker, total in enumerate(sums):
+            if worker != self._group.rank:
+                self._slices[worker][:] = total
+
+    def finish(self) -> list[Tensor | None]:
+        """The sums, with ``None`` where no worker had a gradient."""
+        return _unflatten(self._flat, self._shapes)
+
+
+def _flatten(
+    gradients: Sequence[Tensor | None],
+    shapes: Sequence[torch.Size],
+    scale: float,
+    device: torch.device,
+) -> Tensor:
+    """All values times ``scale``, and then for each gradient a 1 if it is present."""
+    parts = [
+        torch.zeros(shape.numel(), dtype=torch.float32, device=device)
+        if gradient is None
+        else gradient.to_dense().reshape(-1).to(device)
+        for gradient, shape in zip(gradients, shapes, strict=True)
+    ]
+    present = torch.tensor(
+        [gradient is not None and scale != 0 for gradient in gradients],
+        dtype=torch.float32,
+        device=device,
+    )
+    flat = torch.cat([*parts, present])
+    _scale(flat[: len(flat) - len(present)], scale)
+    return flat
+
+
+def _unflatten(flat: Tensor, shapes: Sequence[torch.Size]) -> list[Tensor | None]:
+    *sums, present = flat.split([*(shape.numel() for shape in shapes), len(shapes)])
+    return [
+        total.view(shape) if count else None
+        for total, shape, count in zip(sums, shapes, present.tolist(), strict=True)
+    ]
 
 
 def _scale(gradients: Tensor, scale: float) -> None:

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import math
 import os
 import socket
 import time
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace._distributed.failures import lost_a_worker, timeout, waited_in_vain
 from headrace._distributed.place import place, running_group
 from headrace._errors import ConfigError, WorkerError
 
@@ -32,14 +31,6 @@ import torch.distributed as dist
 atexit.register(time.sleep, 0.1)
 
 
-def timeout() -> timedelta:
-    text = os.environ.get("HEADRACE_TIMEOUT", "300")
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return timedelta(seconds=float(text))
-    raise ConfigError(f"HEADRACE_TIMEOUT must be a number of seconds, not {text!r}.")
-
-
 @contextlib.contextmanager
 def _peers_may_fail(phase: str) -> Iterator[None]:
     try:
@@ -47,15 +38,8 @@ def _peers_may_fail(phase: str) -> Iterator[None]:
     except RuntimeError as error:
         # Gloo has the second wording for a collective beside the one whose time ran out.
         if any(words in str(error).lower() for words in ("timed out", "timeout caused")):
-            raise WorkerError(
-                f"worker {place()[0]} waited {timeout().total_seconds():g} seconds for the others "
-                f"in {phase}. "
-                "One is frozen or unreachable, or has skipped a call that all must make. "
-                "If it is only slow, raise HEADRACE_TIMEOUT."
-            ) from error
-        raise WorkerError(
-            f"worker {place()[0]} lost another worker in {phase}. That one has ended or failed."
-        ) from error
+            raise waited_in_vain(phase) from error
+        raise lost_a_worker(phase) from error
 
 
 class Transport:

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import socket
+import struct
 import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from headrace import _errors
+from headrace._distributed.mail import ALIGNMENT, Bytes, Mail, PaddedMail, split
 from headrace._distributed.place import place, restarts, running_group
+from headrace._distributed.shared_memory import share_memory
 from headrace._errors import ConfigError, Error, WorkerError
 
 if TYPE_CHECKING:
@@ -26,21 +29,30 @@ if TYPE_CHECKING:
     from headrace._distributed.gloo import Connector, Transport
 
 T = TypeVar("T")
-Bytes = NDArray[np.uint8]
+# Bytes from or for all workers in the order of their ranks, and how many are each one's.
+Buffers = tuple[Bytes, list[int]]
+# The same as one array for each worker.
+Part = Sequence[Bytes]
 
-# Every exchange starts with one of these per pair of workers. Workers that are out of step thus
-# get an error instead of each other's bytes, and a short message needs no second collective.
-_HEADER = np.dtype(
-    [
-        ("phase", "S44"),
-        ("check", "u4"),
-        ("size", "i8"),
-        ("largest", "i8"),
-        ("count", "i8"),
-        ("body", "u1", 192),
-    ]
-)
-_BODY_BYTES = _HEADER["body"].itemsize
+# Every message starts with its phase, the checksum of what must agree, and the sizes of its parts.
+# Workers that are out of step thus get an error instead of each other's bytes.
+_HEADER = struct.Struct("44sI")
+
+
+class PendingSum:
+    """Values that travel with a group's next exchange, instead of in one of their own."""
+
+    def __init__(self, group: Group, phase: str, values: ArrayLike) -> None:
+        self.phase, self.own = phase, np.array(values, np.float64)
+        self.total = self.own if group.size == 1 else None
+        self._group = group
+
+    def result(self) -> NDArray[np.float64]:
+        """The sum over the workers. If no exchange has carried the values yet, it makes one."""
+        if self.total is None:
+            self._group.exchange_many(self.phase, [])
+        assert self.total is not None
+        return self.total
 
 
 class Group:
@@ -48,54 +60,81 @@ class Group:
 
     Attributes:
         ahead, files: The same workers again, for the threads that read ahead and that save.
+        context: What all workers know to come next; by default, the phase that came last.
+        collectives, bytes_sent: All that went over the transport, headers and padding included.
     """
 
     def __init__(self, rank: int = 0, size: int = 1, transport: Transport | None = None) -> None:
         self.rank, self.size, self.transport = rank, size, transport
         self.ahead = self.files = self
         self.connector: Connector | None = None
+        self.context = ""
+        self._mail: Mail = PaddedMail(rank, self._all_to_all)
+        self._pending: list[PendingSum] = []
         self._transports: dict[torch.device, Transport] = {}
         self.seconds, self.collectives, self.bytes_sent = 0.0, 0, 0
 
-    def exchange(
-        self, phase: str, data: Bytes, sizes: Sequence[int], check: str = ""
-    ) -> tuple[Bytes, list[int]]:
+    def try_shared_memory(self) -> None:
+        gather = functools.partial(self.gather, "connecting")
+        self._mail = share_memory(self.rank, self.size, gather, self._count) or self._mail
+
+    def exchange(self, phase: str, data: Bytes, sizes: Sequence[int], check: str = "") -> Buffers:
         """Sends each worker its ``sizes`` bytes of ``data``, and returns what they sent here.
 
         All must name the same ``phase``, and have the same ``check``, which says what must agree.
         """
-        return self.exchange_and_count(phase, data, sizes, check, 0)[:2]
+        return join(self.exchange_many(phase, [split(data, sizes)], check)[0])
 
-    def exchange_and_count(
-        self, phase: str, data: Bytes, sizes: Sequence[int], check: str, count: int
-    ) -> tuple[Bytes, list[int], int]:
-        """Like ``exchange``, and sums ``count`` over the workers at no further cost."""
+    def exchange_many(self, phase: str, parts: Sequence[Part], check: str = "") -> list[Part]:
+        """Several exchanges as one collective. What it returns is valid until the next one."""
         if self.transport is None:
-            return data, list(sizes), count
-        ours = np.zeros(self.size, _HEADER)
-        ours["phase"], ours["check"] = phase.encode(), zlib.crc32(check.encode())
-        ours["size"], ours["largest"], ours["count"] = sizes, max(sizes), count
-        if max(sizes) <= _BODY_BYTES:
-            ours["body"][np.arange(_BODY_BYTES) < ours["size"][:, None]] = data
-        equal = [_HEADER.itemsize] * self.size
-        theirs = self.all_to_all(phase, ours.view(np.uint8), equal, equal).view(_HEADER)
-        if (theirs["phase"] != ours["phase"]).any() or (theirs["check"] != ours["check"]).any():
-            raise self._out_of_step(phase, check, ours, theirs)
-        expected, total = theirs["size"].tolist(), int(theirs["count"].sum())
-        if theirs["largest"].max() <= _BODY_BYTES:
-            return theirs["body"][np.arange(_BODY_BYTES) < theirs["size"][:, None]], expected, total
-        return self.all_to_all(phase, data, sizes, expected), expected, total
+            return list(parts)
+        pending, self._pending = self._pending, []
+        parts = [*parts, *([each.own.view(np.uint8)] * self.size for each in pending)]
+        agreed = [check, len(parts), *((each.phase, len(each.own)) for each in pending)]
+        header = _HEADER.pack(phase.encode(), zlib.crc32(repr(agreed).encode()))
+        pieces = [[part[worker] for part in parts] for worker in range(self.size)]
+        messages = [
+            [] if worker == self.rank else _pack(header, each) for worker, each in enumerate(pieces)
+        ]
+        # After a disagreement, too, all workers must have the same context.
+        context, self.context, start = self.context, "", time.perf_counter()
+        arrived = self._mail.deliver(phase, messages, context)
+        self.seconds += time.perf_counter() - start
+        for worker, message in enumerate(arrived):
+            if worker == self.rank:
+                continue
+            if (theirs := message[: _HEADER.size].tobytes()) != header:
+                raise self._out_of_step(phase, check, worker, theirs)
+            pieces[worker] = _unpack(message, len(parts))
+        self.context = phase
+        received: list[Part] = list(zip(*pieces, strict=True))
+        for each in reversed(pending):
+            each.total = sum_of(received.pop())
+        return received
 
-    def all_to_all(
+    @contextmanager
+    def carrying(self, phase: str, values: ArrayLike) -> Iterator[PendingSum]:
+        """Like ``sum``, but the values go with the next exchange within the block."""
+        pending = PendingSum(self, phase, values)
+        if self.size > 1:
+            self._pending.append(pending)
+        try:
+            yield pending
+        finally:
+            if pending in self._pending:
+                self._pending.remove(pending)
+
+    def _all_to_all(
         self, phase: str, data: Bytes, sizes: Sequence[int], expected: Sequence[int]
     ) -> Bytes:
-        """Exchanges bytes without a header, straight after an ``exchange`` that told all sizes."""
-        if self.transport is None:
-            return data
+        assert self.transport is not None
+        self._count(sum(sizes) - sizes[self.rank])
+        return self.transport.all_to_all(phase, data, sizes, expected)
+
+    def _count(self, size: int) -> None:
         self.collectives += 1
-        self.bytes_sent += sum(sizes) - sizes[self.rank]
-        with self.waiting():
-            return self.transport.all_to_all(phase, data, sizes, expected)
+        self.bytes_sent += size
 
     def broadcast(self, phase: str, data: Bytes, check: str) -> None:
         """Overwrites ``data`` with the first worker's. ``check`` must imply its size."""
@@ -151,10 +190,8 @@ class Group:
 
     def send(self, phase: str, messages: Mapping[int, bytes], check: str = "") -> list[bytes]:
         """Sends to the workers that ``messages`` names, and returns what each sent here."""
-        parts = [messages.get(worker, b"") for worker in range(self.size)]
-        data = np.frombuffer(bytearray().join(parts), np.uint8)
-        received, sizes = self.exchange(phase, data, list(map(len, parts)), check)
-        return [received[start:end].tobytes() for start, end in pairwise(np.cumsum([0, *sizes]))]
+        parts = [np.frombuffer(messages.get(each, b""), np.uint8) for each in range(self.size)]
+        return [each.tobytes() for each in self.exchange_many(phase, [parts], check)[0]]
 
     def gather_arrays(self, phase: str, array: NDArray[Any], check: str = "") -> list[NDArray[Any]]:
         """Each worker's array, flat. All have the same dtype."""
@@ -177,11 +214,9 @@ class Group:
         own = np.asarray(values, np.float64)
         if self.transport is None:
             return own
-        received, _ = self.exchange(
-            phase, np.tile(own, self.size).view(np.uint8), [own.nbytes] * self.size, check
+        return sum_of(
+            self.exchange_many(phase, [[own.ravel().view(np.uint8)] * self.size], check)[0]
         )
-        with np.errstate(all="ignore"):
-            return np.asarray(received.view(np.float64).reshape(self.size, -1).sum(axis=0))
 
     def jointly(self, phase: str, work: Callable[[], T]) -> T:
         """Runs ``work`` on every worker. If it fails on one, it fails on all."""
@@ -217,22 +252,45 @@ class Group:
                         f"{other.get(key)!r} on worker {worker}. Give all the same."
                     )
 
-    def _out_of_step(
-        self, phase: str, check: str, ours: NDArray[Any], theirs: NDArray[Any]
-    ) -> WorkerError:
-        other = int(
-            np.argmax((theirs["phase"] != ours["phase"]) | (theirs["check"] != ours["check"]))
-        )
-        if theirs["phase"][other] == ours["phase"][other]:
+    def _out_of_step(self, phase: str, check: str, other: int, header: bytes) -> WorkerError:
+        theirs = _HEADER.unpack(header)[0].rstrip(b"\0").decode()
+        if theirs == phase:
             return WorkerError(
                 f"workers {self.rank} and {other} differ in {phase}. Here it is: "
                 f"{check or 'other data'}. Give all the same."
             )
         return WorkerError(
-            f"worker {self.rank} is in {phase}, but worker {other} is in "
-            f"{theirs['phase'][other].decode()}. "
+            f"worker {self.rank} is in {phase}, but worker {other} is in {theirs}. "
             "All workers must make the same calls in the same order."
         )
+
+
+def _pack(header: bytes, pieces: Sequence[Bytes]) -> list[Bytes]:
+    """Pads each piece, so that all arrive aligned."""
+    message = [np.frombuffer(header + struct.pack(f"{len(pieces)}q", *map(len, pieces)), np.uint8)]
+    for piece in pieces:
+        message.append(piece)
+        if padding := -len(piece) % ALIGNMENT:
+            message.append(np.zeros(padding, np.uint8))
+    return message
+
+
+def _unpack(message: Bytes, count: int) -> list[Bytes]:
+    pieces, start = [], _HEADER.size + struct.calcsize(f"{count}q")
+    for size in struct.unpack_from(f"{count}q", message.data, _HEADER.size):
+        pieces.append(message[start : start + size])
+        start += size + -size % ALIGNMENT
+    return pieces
+
+
+def join(part: Part) -> Buffers:
+    return np.concatenate(part), list(map(len, part))
+
+
+def sum_of(part: Part) -> NDArray[np.float64]:
+    """The sum of one float64 array from each worker."""
+    with np.errstate(all="ignore"):
+        return np.asarray(np.concatenate(part).view(np.float64).reshape(len(part), -1).sum(axis=0))
 
 
 ALONE = Group()
@@ -257,6 +315,8 @@ def current_group() -> Group:
             group, ahead, files = (
                 Group(rank, size, connector.connect(name)) for name in ("main", "ahead", "files")
             )
+            for each in (group, ahead):
+                each.try_shared_memory()
             group.ahead, group.files, group.connector = ahead, files, connector
             _connected = group, os.getpid(), world
         if _connected[1] != os.getpid():

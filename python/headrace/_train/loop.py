@@ -31,7 +31,7 @@ _LIKELY_EPOCHS = 10
 
 
 class StepResult(NamedTuple):
-    """``rows`` and ``loss`` are this worker's parts; ``skipped`` is the same on all."""
+    """The same on all workers: ``rows`` and ``loss`` are summed over them."""
 
     rows: int
     loss: float
@@ -69,7 +69,7 @@ class Plan:
     # If false, the run's folder is a temporary one, which only holds the best weights.
     keeps_output: bool
     verbose: bool
-    on_step: Callable[[int, float], None]
+    on_step: Callable[[int, float], None] | None
     on_record: Callable[[dict[str, Any]], None]
     # Whether the starting weights were trained before, so that they compete for best.
     starts_warm: bool
@@ -253,9 +253,9 @@ class Loop:
                 self._steps() as steps,
             ):
                 for number in range(done + 1, self._epoch_steps + 1):
-                    self._take_step(steps)
+                    wishes = self._take_step(steps)
                     report(min(number * step_rows, plan.dataset.num_rows), _mean(now.since_record))
-                    self._after_step()
+                    self._after_step(wishes)
                     if now.stopped_early:
                         break
 
@@ -265,14 +265,17 @@ class Loop:
         yield steps
         steps.close()
 
-    def _take_step(self, steps: Iterator[Any]) -> None:
-        now = self.progress
+    def _take_step(self, steps: Iterator[Any]) -> Sequence[bool] | None:
+        """Returns the wishes of all workers as the step began, unless callbacks may add to them."""
+        now, on_step = self.progress, self._plan.on_step
         with self._timing("reading"):
             step = next(steps)
         tables_before, peers_before = self._table_seconds(), self._group.seconds
-        with self._timing("dense model"):
+        own = [on_step is not None, *self._wishes()]
+        with self._timing("dense model"), self._group.carrying("the wishes", own) as carried:
             result = self._learner.train(step, now.step, self._total_steps)
-            rows, loss = self._group.sum("the end of a step", [result.rows, result.loss]).tolist()
+            has_callbacks, *wishes = (carried.result() > 0).tolist()
+        rows, loss = result.rows, result.loss
         for name, seconds in (
             ("tables", self._table_seconds() - tables_before),
             ("waiting for peers", self._group.seconds - peers_before),
@@ -280,16 +283,19 @@ class Loop:
             now.seconds[name] += seconds
             now.seconds["dense model"] -= seconds
         now.step += 1
-        now.rows += int(rows)
+        now.rows += rows
         now.skipped_steps += result.skipped
-        for sums in (now.since_record, now.since_point) if math.isfinite(loss) else ():
-            sums[0] += loss * rows
-            sums[1] += rows
+        if math.isfinite(loss):
+            for sums in (now.since_record, now.since_point):
+                sums[0] += loss * rows
+                sums[1] += rows
         if now.step % self._curve_steps == 0:
             now.curve.append([now.step, _mean(now.since_point)])
             self._boards.write(now.step, {"train/loss": now.curve[-1][1], "train/lr": result.lr})
             now.since_point = [0, 0]
-        self._plan.on_step(now.step, loss)
+        if on_step is not None:
+            on_step(now.step, loss)
+        return None if has_callbacks or self._group.size == 1 else wishes
 
     def _is_record_due(self) -> bool:
         now, every = self.progress, self._plan.validate_every
@@ -300,9 +306,9 @@ class Loop:
         )
         return now.step > now.recorded_step and ends_something
 
-    def _after_step(self, *, must_save: bool = False) -> None:
+    def _after_step(self, wishes: Sequence[bool] | None = None, *, must_save: bool = False) -> None:
         now, every, cost = self.progress, self._plan.checkpoints.every, None
-        signalled, requested = self._decide()
+        signalled, requested = self._decide(wishes)
         if self._is_record_due() and not signalled:
             cost = self._record()
             signalled, also_requested = self._decide()
@@ -316,20 +322,23 @@ class Loop:
         if signalled and (self._is_record_due() or not self._is_over()):
             raise _Signalled
 
-    def _decide(self) -> tuple[bool, bool]:
-        """Whether any worker got a signal, and whether any wants a checkpoint."""
-        wishes = [
+    def _wishes(self) -> list[bool]:
+        return [
             bool(self._signals),
             self.wants_checkpoint or self._saver.is_overdue(),
             self.wants_stop,
             self._saver.has_failed(),
         ]
-        before = self._group.seconds
-        signalled, requested, stop, failed = (
-            self._group.sum("deciding to go on", wishes) > 0
-        ).tolist()
-        self.progress.seconds["waiting for peers"] += self._group.seconds - before
-        self.wants_checkpoint = False
+
+    def _decide(self, wishes: Sequence[bool] | None = None) -> tuple[bool, bool]:
+        """Whether any worker got a signal, and whether any wants a checkpoint."""
+        if wishes is None:
+            before = self._group.seconds
+            wishes = list((self._group.sum("deciding to go on", self._wishes()) > 0).tolist())
+            self.progress.seconds["waiting for peers"] += self._group.seconds - before
+        signalled, requested, stop, failed = wishes
+        if requested:
+            self.wants_checkpoint = False
         self.progress.stopped_early |= stop
         if failed:
             self._saver.wait()

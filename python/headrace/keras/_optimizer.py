@@ -39,13 +39,8 @@ class _Tables:
 
     @property
     def group(self) -> Group:
-        return next(
-            (
-                each._group
-                for each in (*self.declared, *(layer.embeddings for layer in self.layers))
-            ),
-            ALONE,
-        )
+        used = (*self.declared, *(layer.embeddings for layer in self.layers))
+        return next((each._group for each in used if each._group.size > 1), ALONE)
 
     def collect(
         self, units: NDArray[np.float32], dense: NDArray[np.float32], scale: float

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -42,6 +42,17 @@ from headrace.torch._optimizer import Optimizer
 from headrace.torch._transfer import side_stream
 
 _TRAINING_FILE = "training.safetensors"
+
+
+class Step(NamedTuple):
+    """Each batch carries its targets, and weights that hold each label's share of the loss.
+
+    A label's weights add up to its share on every worker. ``fractions`` has, for each label, this
+    worker's fraction of the weights of all, or is ``None`` for the only worker.
+    """
+
+    batches: list[TensorBatch]
+    fractions: NDArray[np.float32] | None
 
 
 @dataclass
@@ -89,7 +100,7 @@ class Learner:
             self._optimizer = self.new_optimizer()
         return self._optimizer
 
-    def steps(self, dataset: Dataset) -> Generator[list[TensorBatch], None, None]:
+    def steps(self, dataset: Dataset) -> Generator[Step, None, None]:
         return self._ahead.steps(dataset, self.accumulation, self._prepare_step)
 
     def _prepare(
@@ -107,22 +118,23 @@ class Learner:
             tensors._prepare(each, training)
         return tensors
 
-    def _prepare_step(self, batches: Sequence[Any]) -> list[TensorBatch]:
-        """Each batch carries its targets, and weights that hold each label's share of the loss."""
+    def _prepare_step(self, batches: Sequence[Any]) -> Step:
         targets = [targets_of(_columns_of(batch), self.labels, self.weight) for batch in batches]
         # A mean of means would be wrong for slices and batches of unequal weight.
-        totals = self.group.ahead.sum(
-            "weighing a step", sum(each.weights.sum(axis=0) for each in targets)
-        )
-        shares = np.divide(self._shares, totals, out=np.zeros_like(totals), where=totals > 0)
-        return [
-            self._prepare(
-                batch, [(values - self._means) / self._scales, weights * shares], training=True
-            )
-            for batch, (values, weights) in zip(batches, targets, strict=True)
-        ]
+        own = np.sum([each.weights.sum(axis=0) for each in targets], axis=0).astype(np.float64)
+        shares = _divide(self._shares, own)
+        with self.group.ahead.carrying("weighing a step", own) as totals:
+            prepared = [
+                self._prepare(
+                    batch, [(values - self._means) / self._scales, weights * shares], training=True
+                )
+                for batch, (values, weights) in zip(batches, targets, strict=True)
+            ]
+            if self.group.size == 1:
+                return Step(prepared, None)
+            return Step(prepared, _divide(own, totals.result()).astype(np.float32))
 
-    def train(self, step: list[TensorBatch], number: int, total: int) -> StepResult:
+    def train(self, step: Step, number: int, total: int) -> StepResult:
         optimizer, loss = self.optimizer, torch.zeros((), device=self.device)
         if not self.model.training:
             self.model.train()
@@ -132,23 +144,23 @@ class Learner:
             _scaled_rates(optimizer, 1 if self.schedule is None else self.schedule(number, total)),
             optimizer._summing(),
         ):
-            for batch in step:
-                part = self._loss(self._outputs(batch), batch._sent[0], batch._sent[1])
+            for batch in step.batches:
+                weights = batch._sent[1]
+                if step.fractions is not None:
+                    weights = weights * torch.from_numpy(step.fractions).to(self.device)
+                part = self._loss(self._outputs(batch), batch._sent[0], weights)
                 part.backward()
                 loss += part.detach()
             lr = float(optimizer.param_groups[0]["lr"])
-            with warnings.catch_warnings():
+            own = [sum(len(batch._sent[0]) for batch in step.batches), loss.item()]
+            with warnings.catch_warnings(), self.group.carrying("the loss", own) as totals:
                 warnings.filterwarnings("ignore", "a gradient was not finite")
                 optimizer.step()
+                rows, total_loss = totals.result().tolist()
         optimizer.zero_grad()
         if self.averages and optimizer.skipped_steps == skipped_before:
             self.average.update()
-        return StepResult(
-            sum(len(batch._sent[0]) for batch in step),
-            loss.item(),
-            optimizer.skipped_steps > skipped_before,
-            lr,
-        )
+        return StepResult(int(rows), total_loss, optimizer.skipped_steps > skipped_before, lr)
 
     def _loss(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         if self._all_binary:
@@ -306,6 +318,11 @@ class Learner:
         for embeddings, commit, target in zip(self.embeddings, commits, targets, strict=False):
             commit()
             adopt(embeddings, target)
+
+
+def _divide(values: NDArray[np.float64], totals: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Gives 0 where the total is 0."""
+    return np.asarray(np.divide(values, totals, out=np.zeros_like(totals), where=totals > 0))
 
 
 def _columns_of(batch: Any) -> Any:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from headrace import _arguments
-from headrace._distributed.dense import GradientSum, copy_from_first, row_fraction
+from headrace._distributed.dense import CarriedSum, GradientSum, copy_from_first, row_fraction
 from headrace._distributed.group import ALONE, current_group
 from headrace._embedding.embeddings import Embeddings
 from headrace._embedding.stepping import Clipping, step_tables
@@ -90,7 +90,10 @@ class Optimizer(torch.optim.Optimizer):
         grads: list[Tensor] = []
 
         def dense_squares() -> float:
-            self._finish_sum()
+            if carried is not None:
+                return 0.0
+            if self._sum is not None:
+                self._take_sums(self._sum.finish())
             grads.extend(self._dense_gradients())
             squares = _squared_norm(grads)
             if self._clipping.clipvalue is None or not math.isfinite(squares):
@@ -101,12 +104,15 @@ class Optimizer(torch.optim.Optimizer):
 
         with torch.no_grad():
             scales = [probe.settle() for probe in self._probes]
-            weight = self._start_sum()
+            weight, carried = self._start_sum()
             scaled = [
                 (item, weight * scale * probe.weight)
                 for item, probe, scale in zip(self._embeddings, self._probes, scales, strict=True)
             ]
-            factor = step_tables(self._group, scaled, self._clipping, dense_squares)
+            factor = step_tables(self._group, scaled, self._clipping, dense_squares, carried)
+            if carried is not None:
+                self._take_sums(carried.finish())
+                grads.extend(self._dense_gradients())
             if factor is not None and factor != 1 and grads:
                 torch._foreach_mul_(grads, factor)
         if factor is None:
@@ -201,31 +207,38 @@ class Optimizer(torch.optim.Optimizer):
             for probe in self._probes:
                 probe.weight *= before / fraction
 
-    def _start_sum(self) -> float:
-        """Returns what this worker's gradients must be multiplied by."""
-        if self._group.size == 1:
-            return 1.0
-        parameters = self._parameters()
-        fraction = row_fraction(
-            self._group,
-            [item._last_rows for item in self._embeddings],
-            sum(parameter.numel() for parameter in parameters),
-        )
-        if self._row_fraction is not None:
-            fraction, self._row_fraction = self._row_fraction, None
-        loss_scale = getattr(self, "grad_scale", None)
-        scale = (fraction if self._by_rows else 1) / (
-            1 if loss_scale is None else float(loss_scale)
-        )
-        if parameters:
-            self._sum = self._sum or GradientSum(self._group, parameters[0].device)
-            self._sum.start(self._gradients(), [p.shape for p in parameters], scale)
-        return scale
+    def _start_sum(self) -> tuple[float, CarriedSum | None]:
+        """Returns what this worker's gradients must be multiplied by.
 
-    def _finish_sum(self) -> None:
-        if self._sum is None:
-            return
-        for parameter, total in zip(self._parameters(), self._sum.finish(), strict=True):
+        Dense gradients that can travel with the tables' come with it. Others start on their way.
+        """
+        if self._group.size == 1:
+            return 1.0, None
+        parameters, scale = self._parameters(), 1.0
+        is_carried = all(each.is_cpu and each.dtype == torch.float32 for each in parameters)
+        # Only a carried sum checks for itself that the workers have the same parameters.
+        if self._by_rows or not is_carried:
+            fraction = row_fraction(
+                self._group,
+                [item._last_rows for item in self._embeddings],
+                sum(parameter.numel() for parameter in parameters),
+            )
+            if self._by_rows:
+                scale = fraction if self._row_fraction is None else self._row_fraction
+        self._row_fraction = None
+        if (loss_scale := getattr(self, "grad_scale", None)) is not None:
+            scale /= float(loss_scale)
+        gradients, shapes = self._gradients(), [each.shape for each in parameters]
+        if is_carried:
+            return scale, CarriedSum(
+                self._group, gradients, shapes, scale, self._clipping.clipvalue
+            )
+        self._sum = self._sum or GradientSum(self._group, parameters[0].device)
+        self._sum.start(gradients, shapes, scale)
+        return scale, None
+
+    def _take_sums(self, sums: Sequence[Tensor | None]) -> None:
+        for parameter, total in zip(self._parameters(), sums, strict=True):
             if not isinstance(parameter, Anchor):
                 parameter.grad = None if total is None else total.to(parameter)
 
