@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from headrace import _core
+from headrace._distributed.failures import timeout
 from headrace._distributed.place import world_size
 from headrace._distributed.signals import deferred_signals
 from headrace._errors import ConfigError
@@ -87,7 +88,8 @@ def _run(
 
 def _host_store(listener: socket.socket, port: int) -> object:
     """On a socket of our own, because PyTorch's would listen on every interface."""
-    from headrace._distributed.gloo import timeout
+    # Importing this first gives the message that says how to install PyTorch.
+    import headrace._distributed.gloo  # noqa: F401
 
     # isort: split
     from torch.distributed import TCPStore
@@ -115,8 +117,13 @@ def _environment(rank: int, workers: int, port: int, restarts: int) -> dict[str,
         "TORCHELASTIC_USE_AGENT_STORE": True,
         "TORCHELASTIC_RESTART_COUNT": restarts,
     }
-    threads = {"OMP_NUM_THREADS": str(max(_core.default_threads() // workers, 1))}
-    return threads | dict(os.environ) | {name: str(value) for name, value in settings.items()}
+    defaults = {
+        "OMP_NUM_THREADS": str(max(_core.default_threads() // workers, 1)),
+        # glibc would give each step's tensors back to the system, and fault them in again.
+        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+        "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+    }
+    return defaults | dict(os.environ) | {name: str(value) for name, value in settings.items()}
 
 
 def _status(process: subprocess.Popen[bytes]) -> int | None:
