@@ -132,7 +132,8 @@ void bind_data(nb::module_& module) {
           "read",
           [](const Dataset& dataset, std::int64_t epoch, std::int64_t step,
              std::int64_t block_steps,
-             int lanes) { return dataset.read({epoch, step, block_steps, lanes}); },
+             std::optional<int> lanes) { return dataset.read({epoch, step, block_steps, lanes}); },
+          nb::arg("epoch"), nb::arg("step"), nb::arg("block_steps"), nb::arg("lanes") = nb::none(),
           WithoutGil());
   module.def("write_shuffled_copy", [](const Dataset& source, const std::string& folder,
                                        int descriptor, const DatasetOptions& options) {

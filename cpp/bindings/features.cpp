@@ -208,8 +208,22 @@ nb::dict to_dict(ColumnProfile& column) {
 
 nb::tuple profile_mix(const Mix& mix, const DatasetOptions& options,
                       std::optional<std::vector<std::string>> columns,
-                      std::vector<std::string> skipped, std::vector<std::string> labels) {
-  const ProfileOptions wanted{std::move(columns), std::move(skipped), std::move(labels)};
+                      std::vector<std::string> skipped, std::vector<std::string> labels,
+                      const std::optional<nb::callable>& on_all) {
+  ProfileOptions wanted{std::move(columns), std::move(skipped), std::move(labels)};
+  if (on_all) {
+    wanted.on_all = [&on_all](const ProfileOptions::Work& work, const std::string& data) {
+      const nb::gil_scoped_acquire acquire;
+      const nb::object run = nb::cpp_function([&work] {
+        const std::string bytes = interruptibly(work);
+        return nb::bytes(bytes.data(), bytes.size());
+      });
+      std::vector<std::string> results;
+      for (const nb::bytes& bytes : nb::cast<std::vector<nb::bytes>>((*on_all)(run, data)))
+        results.emplace_back(bytes.c_str(), bytes.size());
+      return results;
+    };
+  }
   Profile found = interruptibly([&](const std::function<void()>& check) {
     return profile(describe_parts(mix, options, check).front(), wanted, options, check);
   });
@@ -224,9 +238,10 @@ void bind_features(nb::module_& module) {
   bind_encoder(module);
   module.attr("MISSING_ID") = kMissingId;
   module.def("profile", profile_mix, nb::arg("mix"), nb::arg("options"), nb::arg("columns").none(),
-             nb::arg("skipped"), nb::arg("labels"),
+             nb::arg("skipped"), nb::arg("labels"), nb::arg("on_all").none(),
              nb::sig("def profile(mix: Mix, options: DatasetOptions, columns: list[str] | None, "
-                     "skipped: list[str], labels: list[str]) -> tuple[int, list[typing.Any]]"));
+                     "skipped: list[str], labels: list[str], on_all: typing.Any) -> tuple[int, "
+                     "list[typing.Any]]"));
 }
 
 }  // namespace headrace::bindings

@@ -18,6 +18,8 @@
 #include "bindings/interrupt.h"
 #include "headrace/base/error.h"
 #include "headrace/data/detail/survey.h"
+#include "headrace/io/detail/csv/shared_index.h"
+#include "headrace/io/detail/csv/text_index_cache.h"
 #include "headrace/io/detail/opener.h"
 #include "headrace/io/detail/table_formats.h"
 
@@ -96,11 +98,21 @@ TextDecoder make_python_decoder(const std::string& encoding) {
   };
 }
 
+// Options share the cache and not its Python object, so that they can be dropped without the GIL.
+struct SharedCache {
+  std::shared_ptr<TextIndexCache> cache = std::make_shared<TextIndexCache>();
+};
+
 void bind_options(nb::module_& module) {
   nb::enum_<OptionStyle>(module, "OptionStyle")
       .value("PYTHON", OptionStyle::kPython)
       .value("YAML", OptionStyle::kYaml)
       .value("FLAGS", OptionStyle::kFlags);
+  nb::class_<SharedCache>(module, "TextIndexCache")
+      .def(nb::init<>())
+      .def("add_bytes", [](SharedCache& shared, const nb::bytes& bytes) {
+        shared.cache->add_bytes({bytes.c_str(), bytes.size()});
+      });
   nb::class_<CsvOptions>(module, "CsvOptions")
       .def("__init__",
            [](CsvOptions* options) {
@@ -121,6 +133,8 @@ void bind_options(nb::module_& module) {
       .def_rw("units", &CsvOptions::units)
       .def_rw("totals", &CsvOptions::totals)
       .def_rw("multiline", &CsvOptions::multiline)
+      .def("use_cache", [](CsvOptions& options,
+                           const SharedCache& shared) { options.index_cache = shared.cache; })
       .def_rw("style", &CsvOptions::style);
   nb::class_<DatasetOptions>(module, "DatasetOptions")
       .def(nb::init<>())
@@ -250,6 +264,11 @@ void bind_sources(nb::module_& module) {
       return Dataset(std::make_shared<const Manifest>(parts, options, mix.rows), options);
     });
     return std::pair(std::move(dataset), contents);
+  });
+  module.def("index_own_share", [](const Mix& mix, const DatasetOptions& options) {
+    const std::string bytes = interruptibly(
+        [&](const std::function<void()>& check) { return index_own_share(mix, options, check); });
+    return nb::bytes(bytes.data(), bytes.size());
   });
   module.def("survey", survey_mix,
              nb::sig("def survey(mix: Mix, options: DatasetOptions, rows: int, /) -> "

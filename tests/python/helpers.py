@@ -1,5 +1,6 @@
 """What several test files need."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -63,6 +64,19 @@ def read_all(source, batch_size=7, **options):
         for name, values in columns.items():
             values += to_list(batch[name])
     return columns
+
+
+@contextlib.contextmanager
+def bytes_read():
+    """Gives a function that tells, afterwards, how many bytes this process read in the block."""
+
+    def so_far():
+        with open("/proc/self/io") as counts:
+            return int(counts.readline().split()[1])
+
+    start = so_far()
+    yield lambda: end - start
+    end = so_far()
 
 
 def one_table(dim=2, *arguments, threads=None, **options):

@@ -6,6 +6,7 @@ The reference is always the same work on tables that are one process's alone.
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +17,11 @@ import torch
 import headrace as hr
 import headrace.torch
 import helpers
+from headrace._data.index_cache import caching_text_indexes
 from headrace._distributed.dense import copy_from_first
-from headrace._distributed.group import current_group
+from headrace._distributed.group import Group, current_group
+from headrace._recipe.config import Config
+from headrace._recipe.sample import Sample
 from helpers import contents, ragged, train_on
 
 RANK, SIZE, FOLDER = hr.rank(), hr.world_size(), Path(sys.argv[1])
@@ -388,6 +392,22 @@ def check_disagreements_are_errors():
         model.tables.step() if RANK else model.tables.stats()
     with pytest.raises(hr.CheckpointError, match=r"embeddings\.save"):
         model.state_dict()
+
+
+def check_text_is_indexed_and_sampled_in_shares():
+    path, rows = FOLDER / f"shared-{SIZE}.csv", 80_000
+    lines = (f"{row % 3 // 2},{row * 7 % 1000},{'ab'[row % 2] * 400}\n" for row in range(rows))
+    current_group().on_first("writing", lambda: path.write_text("y,x,word\n" + "".join(lines)))
+    config = Config(data=str(path), labels="y")
+    with caching_text_indexes(), helpers.bytes_read() as count:
+        ours = Sample(config, None)
+    # The index, the sample, and the range of the numbers.
+    assert count() < 3 * path.stat().st_size / SIZE + (6 << 20)
+    with mock.patch("headrace._recipe.sample.current_group", Group):
+        alone = Sample(config, None)
+    assert ours.columns["y"].distinct == {"0": 53_334, "1": 26_666}
+    for name, column in alone.columns.items():
+        np.testing.assert_equal(vars(ours.columns[name]), vars(column))
 
 
 if __name__ == "__main__":

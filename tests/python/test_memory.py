@@ -29,10 +29,11 @@ PROBE = """
 """
 
 
-def peaks(source, small, limit, epochs=3, batch_size=1000):
+def peaks(source, small, limit, epochs=3, batch_size=1000, threads=None):
     """The peak of added memory after each epoch, as a share of the limit."""
     code = f"""{PROBE}
-    dataset, peaks = hr.Dataset(sys.argv[1], {batch_size}, shuffle=True, memory_limit={limit}), []
+    options = dict(shuffle=True, memory_limit={limit}, threads={threads})
+    dataset, peaks = hr.Dataset(sys.argv[1], {batch_size}, **options), []
     for epoch in range({epochs}):
         rows = 0
         for batch in dataset:
@@ -61,6 +62,13 @@ def test_large_files(tmp_path, write):
     first, *_, last = peaks(tmp_path / "data", tmp_path / "small", 64 * MIB)
     assert last < 1.25
     assert last < first + 0.25
+
+
+def test_many_threads_with_their_own_pools(parquet):
+    files = [parquet(rows(300_000), "data/0")]
+    for copy in range(1, 8):
+        os.link(files[0], files[0].with_name(str(copy)))
+    assert peaks(files[0].parent, parquet(rows(2)), 256 * MIB, epochs=2, threads=16)[-1] < 1.25
 
 
 def test_many_small_files(parquet, tmp_path):

@@ -113,6 +113,21 @@ def test_large_shuffled_columns_of_every_width_stay_in_step(parquet):
         np.testing.assert_array_equal(found[name], values[found["int64"]])
 
 
+@pytest.mark.parametrize("options", [{}, {"rank": 1, "world_size": 3}, {"holdout": 7}])
+@pytest.mark.parametrize("mixed", [False, True])
+def test_nulls_of_some_lanes_stay_with_their_rows(parquet, options, mixed):
+    rows = np.arange(50_000)
+    is_null = (rows % 3 == 0) & (rows // 4000 % 4 == 1)
+    # Lists are shuffled whole, and single values a lane at a time.
+    lists = pa.ListArray.from_arrays(np.arange(len(rows) + 1), rows)
+    path = parquet({"x": pa.array(rows + 1, mask=is_null), "row": lists}, row_group_size=7000)
+    source = hr.Mix([path, path], [1, 2]) if mixed else path
+    for batch in hr.Dataset(source, 1001, shuffle=True, **options):
+        found = batch["row"].values
+        assert np.array_equal(batch.valid("x"), ~is_null[found])
+        assert np.array_equal(batch["x"], np.where(is_null[found], 0, found + 1))
+
+
 def test_seeds_and_epochs(tmp_path):
     paths = write_files(tmp_path, [300])
     dataset = hr.Dataset(paths, 50, shuffle=True)

@@ -291,6 +291,27 @@ def test_ids_are_integers_or_hashes():
     assert texts == list(map(hashed, ["12", "0", "007", "a", "18446744073709551615", "", "NA"]))
 
 
+@pytest.mark.parametrize(("mean", "deviation"), [(0, 80), (0, 1e-12), (20.7232658, 1e-7)])
+def test_numbers_and_buckets_are_those_of_numpy(mean, deviation):
+    rng, boundaries = np.random.default_rng(0), [-5, 0, 1e-3, 1e9]
+    values = np.r_[
+        rng.choice([-1, 1], 700) * 10 ** rng.uniform(-300, 300, 700),
+        10 ** rng.uniform(-14, 3, 300),
+        1e9 + rng.uniform(-500, 500, 100),
+        boundaries,
+        [1.7e308, np.inf, -np.inf, np.nan],
+    ]
+    feature = {"type": "number", "mean": mean, "deviation": deviation, "boundaries": boundaries}
+    encoder = Encoder(Config(features={"x": feature}), Wants(True, True))
+    [batch] = encoder.open(pa.table({"x": values}), len(values), labelled=False)
+    finite = np.isfinite(values)
+    scaled = np.clip((np.sign(values) * np.log1p(np.abs(values)) - mean) / deviation, -10, 10)
+    expected = np.where(finite, scaled, 0).astype(np.float32)
+    np.testing.assert_allclose(batch[NUMBERS][:, 0], expected, 2e-7, 1e-7 if mean else 1e-44)
+    buckets = np.where(finite, 1 + np.searchsorted(boundaries, values, "right"), 0)
+    assert np.array_equal(batch["x:bucket"], buckets)
+
+
 def test_hours_and_weekdays_are_those_of_pandas():
     seconds = np.random.default_rng(0).integers(-(10**9), 5 * 10**9, 90)
     times = pd.to_datetime(seconds, unit="s")

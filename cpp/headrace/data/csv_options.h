@@ -2,12 +2,15 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace headrace {
+
+class TextIndexCache;
 
 /// Converts one file's bytes to UTF-8, a block at a time; `last` marks the final block. A
 /// character may span two blocks. Throws DataError with the reason if the bytes are invalid.
@@ -50,6 +53,8 @@ struct CsvOptions {
   /// The codec library; iconv if unset. Called on any thread, once for each file that has an
   /// encoding. Returns an empty decoder for UTF-8, and throws ConfigError for an unknown name.
   std::function<TextDecoder(const std::string& encoding)> make_decoder{};
+  /// For Headrace's own commands, which open a file several times. Leave it unset.
+  std::shared_ptr<TextIndexCache> index_cache{};
 };
 
 }  // namespace headrace

@@ -23,6 +23,7 @@ from headrace._evaluation.report import render_evaluation
 from headrace._evaluation.scorer import Scorer
 from headrace._evaluation.tables import differences_table, metrics_table, model_tables
 from headrace._recipe.export_folder import EXPORT_FILE
+from headrace._recipe.joint_index import index_jointly
 from headrace._serve.predictor import Predictor
 from headrace._storage.interface import reporting
 from headrace._storage.outputs import require_file_output
@@ -50,6 +51,7 @@ def run(arguments: Namespace) -> None:
         arguments.by,
         arguments.importance,
     )
+    index_jointly(models[0].config, arguments.data, current_group())
     evaluation = evaluate(models, question, current_group())
     if arguments.json:
         say(json.dumps(_as_json(names, evaluation)))

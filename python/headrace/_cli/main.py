@@ -17,6 +17,7 @@ from headrace._cli.flags import SOURCE_HELP, add_command, add_list, add_output, 
 from headrace._cli.table_flags import add_table_commands
 from headrace._cli.text_options import add_text_options
 from headrace._cli.workers import WorkersFailed
+from headrace._data.index_cache import caching_text_indexes
 from headrace._data.presets import PRESETS
 from headrace._distributed import worker
 from headrace._errors import Error, Interrupted, StoreError, WorkerError
@@ -220,7 +221,8 @@ def _run(words: list[str]) -> int:
     # Imported late, so that --help is quick and a command needs only what it uses.
     module, function = arguments.runner.split(":")
     try:
-        getattr(importlib.import_module(f"headrace._cli.{module}"), function)(arguments)
+        with caching_text_indexes():
+            getattr(importlib.import_module(f"headrace._cli.{module}"), function)(arguments)
     except WorkersFailed as error:
         return _fail(error, str(error), error.status)
     except MemoryError as error:

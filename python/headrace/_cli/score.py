@@ -21,6 +21,7 @@ from headrace._evaluation.scorer import worker_batch
 from headrace._evaluation.unknown import UnknownIds
 from headrace._recipe.config import Config
 from headrace._recipe.encoder import Encoder
+from headrace._recipe.joint_index import index_jointly
 from headrace._storage.outputs import require_file_output
 from headrace._storage.stores import without_secrets
 from headrace._train.progress import progress
@@ -40,6 +41,7 @@ def predict(arguments: Namespace) -> None:
     model = Recommender.open(run)
     usual = group.on_first("opening the run", lambda: _usual_unknown(run))
     config, size = with_text_flags(model.config, arguments), worker_batch(model.config) * group.size
+    index_jointly(config, arguments.data, group, scored=True)
     dataset = Encoder(config, model.wants).open(arguments.data, size, labelled=False)
     fields = [(f"{label}_score", pa.float32()) for label in config.labels]
     kept = None

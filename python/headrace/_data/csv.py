@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from headrace import _arguments, _core
+from headrace._data.index_cache import current_cache
 from headrace._errors import ConfigError
 
 
@@ -89,6 +90,8 @@ class Csv:
         native = _core.CsvOptions()
         for option in OPTIONS:
             setattr(native, option.name, getattr(self, option.name))
+        if cache := current_cache():
+            native.use_cache(cache)
         return native
 
 

@@ -111,10 +111,14 @@ def resolve(mix: Mix) -> tuple[_core.Mix, Mix]:
     return native, replace(mix, sources=sources)
 
 
-def _tables_of(paths: Sequence[str]) -> dict[str, tuple[str, str, str] | None]:
+def load_stores(paths: Sequence[str]) -> None:
+    """Arrow learns of the object stores when their libraries are loaded."""
     if any("://" in path for path in paths):
-        # Arrow learns of the object stores when their libraries are loaded.
         importlib.import_module("pyarrow.fs")
+
+
+def _tables_of(paths: Sequence[str]) -> dict[str, tuple[str, str, str] | None]:
+    load_stores(paths)
     return dict(zip(paths, _core.find_tables(list(map(os.fsencode, paths))), strict=True))
 
 

@@ -29,7 +29,7 @@ def default_batch_size(rows: int) -> int:
 
 
 def with_batching_chosen(config: Config, rows: int) -> Config:
-    """Fills in ``batch_size`` and ``lanes``, if unset, once the features and labels are complete."""
+    """Fills in ``batch_size`` and ``lanes``, if unset, once features and labels are complete."""
     batch_size, lanes = config.training.batch_size, config.training.lanes
     if batch_size is None:
         batch_size = default_batch_size(rows)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypedDict
 
 import numpy as np
@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 
 from headrace import _core
 from headrace._data import source as sources
+from headrace._distributed.group import Group, current_group
 from headrace._errors import DataError
 from headrace._recipe.config import Config
 from headrace._recipe.fields import loose_name
+from headrace._recipe.joint_index import index_jointly
 from headrace._storage.stores import without_secrets
 
 
@@ -95,7 +97,7 @@ class ColumnProfile:
 
 
 class Sample:
-    """Every worker draws the same one.
+    """All workers must draw it together. Each reads a share, and all get the same result.
 
     Attributes:
         columns: All of the data's, by name. One that was not read has no values.
@@ -104,7 +106,10 @@ class Sample:
     def __init__(self, config: Config, wanted: list[str] | None) -> None:
         """With ``wanted``, only those columns are read."""
         self.source = " ".join(map(_shown, config.data))
+        group = current_group()
+        index_jointly(config, config.data, group)
         options = _core.DatasetOptions()
+        options.rank, options.world_size = group.rank, group.size
         options.batch_size, options.csv = 1, config.text_options()._to_native()
         options.known_columns = list(config.labels)
         if wanted is not None:
@@ -116,6 +121,7 @@ class Sample:
             wanted,
             [name for name in config.ignore if name not in roles],
             list(config.labels),
+            partial(_on_all, group) if group.size > 1 else None,
         )
         if self.rows == 0:
             raise DataError(f"{self.source} has no rows to train on.")
@@ -139,6 +145,11 @@ class Sample:
         if problem := self.columns[found].problem:
             raise DataError(f'{self.source}: column "{name}" cannot be {role}: {problem}.')
         return self.columns[found]
+
+
+def _on_all(group: Group, work: Callable[[], bytes], data: str) -> list[bytes]:
+    own = group.jointly("sampling the data", work)
+    return group.send("sampling the data", dict.fromkeys(range(group.size), own), data)
 
 
 def _named(name: str) -> _core.Field:

@@ -23,7 +23,7 @@ from headrace._train.labels import listed, plain_word, show
 _GROSS = 0.4
 # Standard deviations by which that variance must exceed what chance gives.
 _SIGNIFICANCE = 6
-# A block draws from eight lanes or more, and evens out stretches much shorter than a lane's part of it.
+# A block has eight lanes or more, and evens out stretches much shorter than a lane's part of it.
 _STRETCHES_PER_BLOCK = 16
 # Even with rows of 4 KiB, shorter stretches than the limit over this are evened out.
 _LIMIT_PER_ROW = 8 * _STRETCHES_PER_BLOCK * 4096

@@ -19,6 +19,7 @@ from headrace._recipe.describe import describe
 from headrace._recipe.encoder import Encoder
 from headrace._recipe.infer import complete
 from headrace._recipe.inherit import inherited, without_stale_settings
+from headrace._recipe.joint_index import index_jointly
 from headrace._recipe.resume import continued, leaves
 from headrace._recipe.saved_snapshots import at_saved_snapshots
 from headrace._recipe.stopping import MIN_GAIN, describe_stopping
@@ -82,6 +83,7 @@ def run_training(asked: Config, *, resume: bool = False) -> dict[str, Any]:
         device, settings = find_device(config.device), config.training
         shape = shape_of(config, encoder)
         footprint = footprint_of(config, shape, MODELS.get(config.model.name))
+        index_jointly(config, [*config.data, *config.validation], group)
         validation = None
         if config.validation:
             validation = held_out = encoder.open(

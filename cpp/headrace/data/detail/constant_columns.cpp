@@ -49,8 +49,8 @@ class FileWithConstants final : public DataFile {
 
   ChunkSize chunk_size(std::size_t group, std::size_t column) const override {
     if (column < own_columns_) return inner_->chunk_size(group, column);
-    return {rows_in(group),
-            rows_in(group) * std::ssize(texts_[column - own_columns_].value_or(""))};
+    return {rows_in(group), rows_in(group) * std::ssize(texts_[column - own_columns_].value_or("")),
+            0};
   }
 
   std::unique_ptr<ColumnReader> open(std::size_t group, std::size_t column,

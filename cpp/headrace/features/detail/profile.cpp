@@ -16,6 +16,7 @@
 #include "headrace/data/detail/column_names.h"
 #include "headrace/data/detail/reconcile.h"
 #include "headrace/data/detail/value.h"
+#include "headrace/features/detail/partial_profile.h"
 
 namespace headrace {
 namespace {
@@ -27,10 +28,12 @@ constexpr std::int64_t kMaxSampleValues = std::int64_t{1} << 23;
 constexpr std::int64_t kMaxScannedValues = std::int64_t{1} << 28;
 // For each column and stretch of the sample.
 constexpr std::size_t kMaxKeptValues = 4096;
-constexpr std::size_t kMaxDistinct = 4096;
 constexpr std::int64_t kMaxLabelStretches = 16384;
 constexpr std::int64_t kMinLabelStretchRows = 64;
-constexpr std::size_t kMaxClasses = 256;
+// The visits are cut into tasks. Their number depends on the data alone, and so does the result.
+constexpr std::int64_t kMinTasks = 16;
+constexpr std::int64_t kMaxTasks = 256;
+constexpr std::int64_t kMaxPartialProfiles = 65536;
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 struct Classified {
@@ -157,7 +160,7 @@ NumberSummary summarise(std::span<const Float> values) {
 
 void add_to_stretch(const Classified& value, const std::string& text, std::int64_t row,
                     LabelStretches& stretches) {
-  const auto index = static_cast<std::size_t>(row / stretches.length);
+  const auto index = static_cast<std::size_t>(row / stretches.length) - stretches.first;
   if (stretches.classes) {
     std::vector<std::int32_t>& counts = (*stretches.classes)[text];
     counts.resize(stretches.counts.size());
@@ -366,20 +369,128 @@ struct Target {
   bool is_label;
 };
 
-void clear_counts(const Target& target, std::int64_t total_rows) {
-  ColumnProfile& profile = *target.profile;
-  profile.rows = profile.lists = 0;
-  profile.counts = {};
-  if (!target.is_label) return;
+// Makes room for a label's values in rows [start, end) of those that are read.
+void begin_label(std::int64_t start, std::int64_t end, std::int64_t total_rows,
+                 ColumnProfile& profile) {
   profile.distinct.emplace();
   LabelStretches& stretches = profile.stretches.emplace();
   stretches.length = std::max(kMinLabelStretchRows, ceil_div(total_rows, kMaxLabelStretches));
-  const auto count = static_cast<std::size_t>(ceil_div(total_rows, stretches.length));
+  stretches.first = static_cast<std::size_t>(start / stretches.length);
+  const auto count = static_cast<std::size_t>(ceil_div(end, stretches.length)) - stretches.first;
   stretches.counts.resize(count);
   stretches.means.resize(count);
   stretches.squares.resize(count);
   stretches.classes.emplace();
 }
+
+// Reads rows from all over the data into the profiles of some columns. It borrows its arguments.
+class Profiler {
+ public:
+  Profiler(const Manifest::Part& part, std::int64_t total_rows, Reconciler& reconciler,
+           const ProfileOptions& wanted, const DatasetOptions& options)
+      : part_(&part),
+        total_rows_(total_rows),
+        wanted_(&wanted),
+        options_(&options),
+        context_(std::make_shared<BufferPool>(), options.memory_limit),
+        threads_(resolve_threads(options.threads)) {
+    for (std::size_t file = 0; file < part.files.size(); ++file) {
+      indices_.push_back(reconciler.indices_in(file));
+      if (part.files[file]->remote) threads_ = std::max(threads_, kRemoteThreads);
+    }
+  }
+
+  // Replaces the counts of the `targets` by those of about `rows` rows.
+  void read(std::span<const Target> targets, std::int64_t rows, bool keeps_sample,
+            const std::function<void()>& check_interrupt) {
+    if (targets.empty()) return;
+    for (const Target& target : targets) {
+      ColumnProfile& profile = *target.profile;
+      profile.rows = profile.lists = 0;
+      profile.counts = {};
+      if (target.is_label) begin_label(0, total_rows_, total_rows_, profile);
+    }
+    const Pass pass{targets, plan_visits(*part_, total_rows_, rows), keeps_sample};
+    const auto merge = [&](const Results& results) {
+      parallel_for(threads_, targets.size(), [&](std::size_t i) {
+        for (const auto& result : results) merge_profile(result.at(i), *targets[i].profile);
+      });
+    };
+    if (!wanted_->on_all) return merge(read_share(pass, 0, 1, check_interrupt));
+    const auto work = [&](const std::function<void()>& check) {
+      Results results = read_share(pass, options_->rank, options_->world_size, check);
+      std::string bytes;
+      Archive::writing(bytes)(results);
+      return bytes;
+    };
+    const std::string data =
+        std::to_string(total_rows_) + " rows in " + std::to_string(targets.size()) + " columns";
+    for (const std::string& bytes : wanted_->on_all(work, data)) {
+      Results results;
+      Archive::reading(bytes)(results);
+      merge(results);
+    }
+  }
+
+ private:
+  struct Pass {
+    std::span<const Target> targets;
+    std::vector<GroupVisit> visits;
+    bool keeps_sample;
+  };
+  // By task, and then by target.
+  using Results = std::vector<std::vector<ColumnProfile>>;
+
+  Results read_share(const Pass& pass, int rank, int world_size,
+                     const std::function<void()>& check_interrupt) {
+    const std::int64_t visits = std::ssize(pass.visits);
+    if (visits == 0) return {};
+    const std::int64_t tasks = std::min(
+        visits, std::clamp(kMaxPartialProfiles / std::ssize(pass.targets), kMinTasks, kMaxTasks));
+    const std::int64_t first = part_start(tasks, rank, world_size);
+    Results results(static_cast<std::size_t>(part_start(tasks, rank + 1, world_size) - first));
+    parallel_for(threads_, results.size(), [&](std::size_t i) {
+      const std::int64_t task = first + static_cast<std::int64_t>(i);
+      results[i] = read_task(pass,
+                             {pass.visits.begin() + part_start(visits, task, tasks),
+                              pass.visits.begin() + part_start(visits, task + 1, tasks)},
+                             check_interrupt);
+    });
+    return results;
+  }
+
+  std::vector<ColumnProfile> read_task(const Pass& pass, std::span<const GroupVisit> visits,
+                                       const std::function<void()>& check_interrupt) {
+    std::vector<ColumnProfile> profiles(pass.targets.size());
+    const Stretch& last = visits.back().stretches.back();
+    for (std::size_t i = 0; i < profiles.size(); ++i) {
+      if (!pass.targets[i].is_label) continue;
+      begin_label(visits.front().stretches.front().number, last.number + last.end - last.start,
+                  total_rows_, profiles[i]);
+    }
+    for (const GroupVisit& visit : visits) {
+      check_interrupt();
+      const DataFile& file = *part_->files[visit.file];
+      const std::shared_ptr<void> loaded = file.load(visit.group, context_);
+      parallel_for(threads_, profiles.size(), [&](std::size_t i) {
+        const int column = (*indices_[visit.file])[pass.targets[i].field];
+        if (column == Reconciler::kLacking) return;
+        GroupProfiler(file, static_cast<std::size_t>(column), pass.keeps_sample, profiles[i])
+            .read(visit, context_);
+      });
+    }
+    return profiles;
+  }
+
+  const Manifest::Part* part_;
+  std::int64_t total_rows_;
+  const ProfileOptions* wanted_;
+  const DatasetOptions* options_;
+  ReadContext context_;
+  int threads_;
+  // By file: where it has each of the reconciler's fields.
+  std::vector<std::shared_ptr<const std::vector<int>>> indices_;
+};
 
 bool has_no_words(const ColumnProfile& profile) {
   return profile.lists == 0 && profile.counts[static_cast<std::size_t>(ValueClass::kWord)] == 0;
@@ -402,11 +513,8 @@ void note_types(const std::vector<Occurrence>& occurrences, ColumnProfile& profi
 Profile profile(const Manifest::Part& part, const ProfileOptions& wanted,
                 const DatasetOptions& options, const std::function<void()>& check_interrupt) {
   Profile result;
-  bool remote = false;
-  for (const auto& file : part.files) {
+  for (const auto& file : part.files)
     result.rows += std::min(file->group_starts.back(), INT64_MAX - result.rows);
-    remote |= file->remote;
-  }
   Reconciler reconciler(part.files);
   std::vector<Field> fields = reconciler.all_loose_fields();
   for (const Field& field : fields) result.columns.push_back({.name = field.name});
@@ -428,38 +536,22 @@ Profile profile(const Manifest::Part& part, const ProfileOptions& wanted,
     targets.push_back({&column, targets.size(), labels.contains(column.name)});
   }
 
-  ReadContext context(std::make_shared<BufferPool>(), options.memory_limit);
-  const int threads = std::max(resolve_threads(options.threads), remote ? kRemoteThreads : 1);
-  const auto read = [&](const std::vector<Target>& columns, std::int64_t rows, bool keeps_sample) {
-    if (columns.empty()) return;
-    for (const Target& target : columns) clear_counts(target, result.rows);
-    for (const GroupVisit& visit : plan_visits(part, result.rows, rows)) {
-      check_interrupt();
-      const DataFile& file = *part.files[visit.file];
-      const std::shared_ptr<void> loaded = file.load(visit.group, context);
-      parallel_for(threads, columns.size(), [&](std::size_t i) {
-        const int column = (*reconciler.indices_in(visit.file))[columns[i].field];
-        if (column == Reconciler::kLacking) return;
-        GroupProfiler(file, static_cast<std::size_t>(column), keeps_sample, *columns[i].profile)
-            .read(visit, context);
-      });
-    }
-  };
+  Profiler profiler(part, result.rows, reconciler, wanted, options);
   const std::int64_t sample_rows =
       std::clamp(kMaxSampleValues / std::max<std::int64_t>(std::ssize(targets), 1), kMinSampleRows,
                  kMaxSampleRows);
-  read(targets, sample_rows, true);
+  profiler.read(targets, sample_rows, true, check_interrupt);
   if (sample_rows >= result.rows) return result;
 
   std::erase_if(targets,
                 [](const Target& each) { return !each.is_label && !has_no_words(*each.profile); });
   const std::int64_t scanned_rows =
       kMaxScannedValues / std::max<std::int64_t>(std::ssize(targets), 1);
-  read(targets, std::max(scanned_rows, sample_rows), false);
+  profiler.read(targets, std::max(scanned_rows, sample_rows), false, check_interrupt);
   if (scanned_rows >= result.rows) return result;
 
   std::erase_if(targets, [](const Target& each) { return !each.is_label; });
-  read(targets, result.rows, false);
+  profiler.read(targets, result.rows, false, check_interrupt);
   return result;
 }
 

@@ -32,6 +32,8 @@ inline constexpr std::size_t kValueClasses = 8;
 struct LabelStretches {
   /// The rows of each stretch but the last.
   std::int64_t length = 1;
+  /// The number of the first stretch. It is 0 in a whole profile.
+  std::size_t first = 0;
   /// The count, mean and sum of squared deviations of the signed log1p of the values that are not
   /// missing. A word counts as a number from 0 to 1 that its hash gives.
   std::vector<std::int64_t> counts{};
@@ -86,6 +88,10 @@ struct ProfileOptions {
   std::vector<std::string> skipped{};
   /// Columns of which every row is read.
   std::vector<std::string> labels{};
+  /// With it, the workers of `DatasetOptions` share the reading. It runs the work on each, and
+  /// returns all their results by rank. `data` describes what all must be reading.
+  using Work = std::function<std::string(const std::function<void()>& check_interrupt)>;
+  std::function<std::vector<std::string>(const Work& work, const std::string& data)> on_all{};
 };
 
 struct Profile {
@@ -96,7 +102,7 @@ struct Profile {
 
 /// Samples up to 65,536 rows, in 256 stretches spread evenly over all the data. It then reads the
 /// columns that showed no words again in full, or 2^28 of their values, for their range and their
-/// rare values. The result does not depend on `options.threads`. Throws DataError.
+/// rare values. The result does not depend on the threads or the workers. Throws DataError.
 Profile profile(const Manifest::Part& part, const ProfileOptions& wanted,
                 const DatasetOptions& options, const std::function<void()>& check_interrupt);
 

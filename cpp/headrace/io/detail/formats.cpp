@@ -17,6 +17,16 @@ constexpr std::int64_t kHeadBytes = 256;
 
 }  // namespace
 
+bool has_columnar_suffix(const Location& location) {
+  return location.name.ends_with(".parquet") || location.name.ends_with(".orc");
+}
+
+std::string read_head(const Location& location) {
+  const std::int64_t bytes = std::min(kHeadBytes, location.info.size());
+  if (bytes == 0) return "";
+  return value_or_throw(location.open()->ReadAt(0, bytes), location.name)->ToString();
+}
+
 std::shared_ptr<DataFile> Formats::describe(const Location& location) {
   std::shared_ptr<DataFile> file;
   // A suffix that is right saves a read.
@@ -39,12 +49,7 @@ std::shared_ptr<DataFile> Formats::describe(const Location& location) {
 }
 
 std::shared_ptr<DataFile> Formats::describe_by_content(const Location& location) {
-  const std::string head =
-      location.info.size() == 0
-          ? ""
-          : value_or_throw(location.open()->ReadAt(0, std::min(kHeadBytes, location.info.size())),
-                           location.name)
-                ->ToString();
+  const std::string head = read_head(location);
   // A header may start with the same letters.
   const auto has_magic = [&](std::string_view magic) {
     return head == magic || (head.starts_with(magic) && looks_binary(head));
@@ -58,8 +63,7 @@ std::shared_ptr<DataFile> Formats::describe_by_content(const Location& location)
   }
   std::shared_ptr<DataFile> file = describe_csv(location, head, *scan_);
   // Any scrap of text would pass as one column.
-  if (file->columns->size() < 2 &&
-      (location.name.ends_with(".parquet") || location.name.ends_with(".orc"))) {
+  if (file->columns->size() < 2 && has_columnar_suffix(location)) {
     throw DataError(
         location.name,
         " is not a Parquet or ORC file: it may be empty, damaged or still being written.");

@@ -1,11 +1,17 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "headrace/io/detail/parquet/parquet_file.h"
 #include "headrace/io/detail/scan.h"
 
 namespace headrace {
+
+/// Whether its name says that it is Parquet or ORC.
+bool has_columnar_suffix(const Location& location);
+/// The first bytes of a file, which tell its format. Throws DataError.
+std::string read_head(const Location& location);
 
 /// Tells the format of a file from its content. Any number of threads may call it.
 class Formats {

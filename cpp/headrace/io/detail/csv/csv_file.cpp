@@ -1,6 +1,7 @@
 #include "headrace/io/detail/csv/csv_file.h"
 
 #include <algorithm>
+#include <array>
 #include <string>
 #include <utility>
 #include <vector>
@@ -8,20 +9,13 @@
 #include "headrace/column/detail/append.h"
 #include "headrace/data/detail/convert.h"
 #include "headrace/io/detail/csv/data_rows.h"
+#include "headrace/io/detail/csv/piece_fields.h"
 #include "headrace/io/detail/csv/text_index.h"
 
 namespace headrace {
 namespace {
 
-// One piece of a file, cut into fields.
-struct Fields {
-  explicit Fields(const std::shared_ptr<BufferPool>& pool) : bytes(pool), cells(pool) {}
-  std::string_view text() const { return {bytes.as<char>().data(), bytes.size()}; }
-
-  Buffer bytes;
-  // The wanted columns, one after another. A null is an empty field without quotes.
-  Buffer cells;
-};
+constexpr std::size_t kRowsAtOnce = 512;
 
 class CsvFile final : public DataFile {
  public:
@@ -30,18 +24,19 @@ class CsvFile final : public DataFile {
         options_(scan.options.csv),
         layout_(std::move(index.layout)),
         pieces_(std::move(index.pieces)),
-        spool_(index.verbatim ? nullptr : scan.spool) {
+        spool_(std::move(index.spool)) {
+    options_.index_cache.reset();
     name = location_.name;
     format = "text";
     bytes = location_.info.size();
     double text_bytes = 0;
-    for (const TextIndex::Piece& piece : pieces_) {
+    for (const TextPiece& piece : pieces_) {
       group_starts.push_back(group_starts.back() + piece.rows);
       text_bytes += static_cast<double>(piece.extent.bytes);
     }
     std::vector<Evidence> evidence;
     evidence.reserve(index.columns.size());
-    for (const TextIndex::ColumnFacts& facts : index.columns) evidence.push_back(facts.evidence);
+    for (const ColumnFacts& facts : index.columns) evidence.push_back(facts.evidence);
     const NumberStyle style = Evidence::style_of(evidence, layout_.dialect.separator, options_);
 
     std::vector<StoredColumn> stored(index.columns.size());
@@ -101,7 +96,6 @@ class CsvFile final : public DataFile {
           context_(&context) {}
 
     void read(std::size_t rows, Column& column) override {
-      constexpr std::size_t kRowsAtOnce = 2048;
       if (!fields_) fields_ = file_->fields_of(group_, *context_);
       for (std::size_t done = 0; done < rows; done += kRowsAtOnce)
         append(std::min(rows - done, kRowsAtOnce), column);
@@ -118,32 +112,28 @@ class CsvFile final : public DataFile {
 
    private:
     void append(std::size_t rows, Column& column) {
-      const auto cells = fields_->cells.as<Cell>().subspan(
-          column_->index * static_cast<std::size_t>(file_->rows_in(group_)) + row_, rows);
+      const auto cells = fields_->column(column_->index).subspan(row_, rows);
       const std::string_view text = fields_->text();
-      texts_.resize(rows);
-      valid_.resize(rows);
-      std::vector<std::unique_ptr<std::string>> unescaped;
+      thread_local std::array<std::string_view, kRowsAtOnce> scratch;
+      std::string_view* texts = scratch.data();
+      std::array<std::uint8_t, kRowsAtOnce> valid;
       for (std::size_t i = 0; i < rows; ++i) {
-        texts_[i] = cells[i].in(text);
-        // Each is in a cache line of its own, and parsing would wait for them one by one.
-        __builtin_prefetch(texts_[i].data());
-        valid_[i] = (cells[i].size | cells[i].quoted) != 0 ? 1 : 0;
-        if (cells[i].escaped != 0)
-          texts_[i] = *unescaped.emplace_back(
-              std::make_unique<std::string>(cells[i].unescaped(text, file_->layout_.dialect)));
+        const Cell cell = cells[i];
+        texts[i] = cell.in(text);
+        __builtin_prefetch(texts[i].data());
+        __builtin_prefetch(&cells[i] + kRowsAtOnce);
+        valid[i] = (cell.size | cell.quoted) != 0 ? 1 : 0;
       }
       TextType type = column_->type;
-      type.has_slack = unescaped.empty();
+      type.has_slack = true;
       try {
-        append_parsed(texts_, valid_, type, *request_, column);
+        append_parsed({texts, rows}, {valid.data(), rows}, type, *request_, column);
       } catch (const CastFailure& failure) {
-        const std::int64_t line = file_->pieces_[group_].lines_before +
-                                  count_line_ends(text.substr(0, cells[failure.index].start)) + 1;
+        const std::int64_t line = file_->line_of(group_, row_ + failure.index, column_->index);
         throw does_not_fit(file_->where(request_->type.name) + ", line " + std::to_string(line),
                            failure, column.dtype);
       }
-      append_validity(valid_, column);
+      append_validity({valid.data(), rows}, column);
       row_ += rows;
     }
 
@@ -152,51 +142,58 @@ class CsvFile final : public DataFile {
     const ColumnInfo* column_;
     const ColumnRequest* request_;
     ReadContext* context_;
-    std::shared_ptr<Fields> fields_;
-    std::vector<std::string_view> texts_;
-    std::vector<std::uint8_t> valid_;
+    std::shared_ptr<PieceFields> fields_;
     std::size_t row_ = 0;
   };
 
-  std::shared_ptr<Fields> fields_of(std::size_t group, ReadContext& context) const {
-    return context.shared<Fields>(this, group, [&] {
-      auto fields = std::make_shared<Fields>(context.pool());
-      read_piece(location_, spool_.get(), pieces_[group], fields->bytes);
-      if (!cut(*fields, pieces_[group])) {
-        throw DataError(name, " has changed since the dataset was created. Create it again.");
-      }
+  // Reads a piece, and calls `use` with its rows and its text. That returns whether they are as the
+  // index has them.
+  template <class Use>
+  void with_rows(std::size_t group, Buffer buffer, const Use& use) const {
+    read_piece(location_, spool_.get(), pieces_[group].extent, buffer);
+    const std::string_view text(buffer.as<char>().data(), buffer.size());
+    DataRows rows(text, layout_, options_);
+    bool is_unchanged = false;
+    try {
+      is_unchanged = use(rows, text);
+    } catch (const BadLine&) {  // NOLINT(bugprone-empty-catch): the index found none.
+    }
+    if (!is_unchanged)
+      throw DataError(name, " has changed since the dataset was created. Create it again.");
+  }
+
+  std::shared_ptr<PieceFields> fields_of(std::size_t group, ReadContext& context) const {
+    return context.shared<PieceFields>(this, group, [&] {
+      auto fields = std::make_shared<PieceFields>(context.pool());
+      const TextPiece& piece = pieces_[group];
+      with_rows(group, Buffer(context.pool()), [&](DataRows& rows, std::string_view text) {
+        if (!fields->take(rows, static_cast<std::size_t>(piece.rows), text, wanted_,
+                          layout_.dialect))
+          return false;
+        std::int64_t dropped = 0;
+        while (!rows.next().empty()) ++dropped;
+        return dropped == piece.dropped_rows;
+      });
       return fields;
     });
   }
 
-  // Returns whether the text still has the piece's number of rows.
-  bool cut(Fields& fields, const TextIndex::Piece& piece) const {
-    const auto count = static_cast<std::size_t>(piece.rows);
-    Cell* out = fields.cells.reset<Cell>(count * wanted_.size());
-    DataRows rows(fields.text(), layout_, options_);
-    const bool has_other_nulls = layout_.dialect.quoted_nulls || !options_.null_values.empty();
-    try {
-      for (std::size_t row = 0; row < count; ++row) {
-        const std::span<const Cell> cells = rows.next();
-        if (cells.empty()) return false;
-        for (std::size_t index = 0; index < wanted_.size(); ++index) {
-          const Cell cell = cells[wanted_[index]];
-          out[index * count + row] =
-              has_other_nulls && rows.is_null(cell) ? Cell{cell.start, 0, 0, 0} : cell;
-        }
-      }
-      std::int64_t dropped = 0;
-      while (!rows.next().empty()) ++dropped;
-      return dropped == piece.dropped_rows;
-    } catch (const BadLine&) {
-      return false;
-    }
+  // The line, from 1, on which the field of wanted column `index` starts.
+  std::int64_t line_of(std::size_t group, std::size_t row, std::size_t index) const {
+    std::int64_t line = pieces_[group].lines_before + 1;
+    with_rows(group, Buffer(), [&](DataRows& rows, std::string_view text) {
+      for (std::size_t before = 0; before < row; ++before) rows.next();
+      const std::span<const Cell> cells = rows.next();
+      if (!cells.empty()) line += count_line_ends(text.substr(0, cells[wanted_[index]].start));
+      return !cells.empty();
+    });
+    return line;
   }
 
   Location location_;
   CsvOptions options_;
   CsvLayout layout_;
-  std::vector<TextIndex::Piece> pieces_;
+  std::vector<TextPiece> pieces_;
   std::shared_ptr<Spool> spool_;
   std::vector<ColumnInfo> columns_;
   std::vector<std::size_t> wanted_;

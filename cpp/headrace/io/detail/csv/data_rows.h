@@ -4,6 +4,7 @@
 #include <bitset>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "headrace/column/detail/parse_text.h"
 #include "headrace/data/csv_options.h"
@@ -37,13 +38,23 @@ class DataRows {
   std::size_t row_start() const { return row_start_; }
   bool is_empty() const { return is_empty_; }
 
+  /// The row's `cells`, with each null as an empty field without quotes. Valid until the next call.
+  std::span<const Cell> with_nulls_emptied(std::span<const Cell> cells) {
+    if (!layout_->dialect.quoted_nulls && options_->null_values.empty()) return cells;
+    emptied_.assign(cells.begin(), cells.end());
+    for (Cell& cell : emptied_) {
+      if (is_null(cell)) cell = {cell.start, 0, 0, 0};
+    }
+    return emptied_;
+  }
+
+ private:
   bool is_null(Cell cell) const {
     if (cell.size == 0) return cell.quoted == 0 || layout_->dialect.quoted_nulls;
     return !options_->null_values.empty() &&
            std::ranges::count(options_->null_values, cell.in(text_)) > 0;
   }
 
- private:
   bool is_blank(std::span<const Cell> cells) const {
     return std::ranges::all_of(cells, [this](Cell cell) {
       return (cell.quoted == 0 || layout_->dialect.quoted_nulls) &&
@@ -70,6 +81,7 @@ class DataRows {
   bool keeps_empty_rows_;
   // The key_of() of each name and unit. It rules out most rows without a comparison.
   std::bitset<std::size_t{256} * 16> heading_starts_;
+  std::vector<Cell> emptied_;
   std::size_t row_start_ = 0;
   bool is_empty_ = false;
 };

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <concepts>
 
 #include "headrace/base/detail/arithmetic.h"
+#include "headrace/base/detail/isa.h"
 #include "headrace/io/detail/csv/option_names.h"
 
 #ifdef __SSE2__
@@ -22,22 +24,34 @@ std::uint64_t matches(std::uint64_t word, char wanted) {
 }
 
 constexpr std::size_t kWindow = 64;
-constexpr std::uint32_t kSizeMask = (1U << 30) - 1;
 
-// Bit i is set if text[i] equals `wanted`.
-std::uint64_t mask_of(const char* text, char wanted) {
+// Bit i is set if text[i] equals one of `wanted`.
+std::uint64_t mask_of(const char* text, std::same_as<char> auto... wanted) {
   std::uint64_t mask = 0;
 #ifdef __SSE2__
   for (std::size_t i = 0; i < kWindow; i += 16) {
     const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(text + i));
-    mask |=
-        static_cast<std::uint64_t>(_mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_set1_epi8(wanted))))
-        << i;
+    const __m128i equal = (_mm_cmpeq_epi8(bytes, _mm_set1_epi8(wanted)) | ...);
+    mask |= static_cast<std::uint64_t>(_mm_movemask_epi8(equal)) << i;
   }
 #else
-  for (std::size_t i = 0; i < kWindow; ++i) mask |= std::uint64_t{text[i] == wanted} << i;
+  for (std::size_t i = 0; i < kWindow; ++i)
+    mask |= std::uint64_t{((text[i] == wanted) || ...)} << i;
 #endif
   return mask;
+}
+
+// Writes a cell for each bit of `ends`, which count from `offset`. It writes in fours, because
+// their number cannot be predicted.
+void cut_cells(std::uint64_t ends, std::uint32_t offset, std::uint32_t start, Cell* out) {
+  while (ends != 0) {
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i, ends &= ends - 1) {
+      const std::uint32_t end = offset + static_cast<std::uint32_t>(std::countr_zero(ends));
+      *out++ = {start, (end - start) & Cell::kSizeMask, false, false};
+      start = end + 1;
+    }
+  }
 }
 
 // Bit i is set if an odd number of the bits 0 to i of `bits` are.
@@ -52,7 +66,7 @@ bool strip_quotes(std::string_view text, char quote, std::span<Cell> cells, std:
   for (Cell& cell : cells) {
     if (cell.size < 2 || text[cell.start] != quote || text[cell.start + cell.size - 1] != quote)
       continue;
-    cell = {cell.start + 1, (cell.size - 2U) & kSizeMask, true, false};
+    cell = {cell.start + 1, (cell.size - 2U) & Cell::kSizeMask, true, false};
     quotes -= 2;
   }
   for (Cell& cell : cells) {
@@ -100,7 +114,7 @@ inline std::size_t RowScanner::skip_spaces(std::size_t at) const {
 
 inline void RowScanner::add_cell(std::size_t start, std::size_t end, bool quoted, bool escaped) {
   cells_.push_back({static_cast<std::uint32_t>(start),
-                    static_cast<std::uint32_t>(end - start) & kSizeMask, quoted, escaped});
+                    static_cast<std::uint32_t>(end - start) & Cell::kSizeMask, quoted, escaped});
 }
 
 // Gives the end of the field, unless the text ends first.
@@ -128,13 +142,13 @@ std::optional<std::size_t> RowScanner::add_quoted(std::size_t start, std::int64_
 
 // The fast path, 64 bytes at a time. It gives nothing for a row that is near the end of the text,
 // spans lines, or has a quote outside a field that starts and ends with one.
-std::span<const Cell> RowScanner::next_plain() {
+inline std::span<const Cell> RowScanner::next_plain() {
   std::size_t count = 0;
   std::size_t quotes = 0;
   auto start = static_cast<std::uint32_t>(position_);
   for (std::size_t at = position_; at + kWindow < text_.size(); at += kWindow) {
     const char* window = text_.data() + at;
-    const std::uint64_t line_ends = mask_of(window, '\n') | mask_of(window, '\r');
+    const std::uint64_t line_ends = mask_of(window, '\n', '\r');
     const std::uint64_t in_row = line_ends ^ (line_ends - 1);
     const std::uint64_t marks = dialect_.quote ? mask_of(window, *dialect_.quote) & in_row : 0;
     std::uint64_t separators = mask_of(window, dialect_.separator);
@@ -145,12 +159,10 @@ std::span<const Cell> RowScanner::next_plain() {
     }
     if (plain_.size() < count + kWindow) plain_.resize(2 * count + kWindow);
     Cell* cells = plain_.data();
-    for (std::uint64_t ends = (separators | line_ends) & in_row; ends != 0; ends &= ends - 1) {
-      const auto end =
-          static_cast<std::uint32_t>(at + static_cast<std::size_t>(std::countr_zero(ends)));
-      cells[count++] = {start, (end - start) & kSizeMask, false, false};
-      start = end + 1;
-    }
+    const std::uint64_t ends = (separators | line_ends) & in_row;
+    cut_cells(ends, static_cast<std::uint32_t>(at), start, cells + count);
+    count += static_cast<std::size_t>(std::popcount(ends));
+    if (count > 0) start = cells[count - 1].start + cells[count - 1].size + 1;
     if (line_ends == 0) continue;
     if (dialect_.quote && quotes != 0 &&
         !strip_quotes(text_, *dialect_.quote, {cells, count}, quotes))
@@ -164,9 +176,10 @@ std::span<const Cell> RowScanner::next_plain() {
 
 std::span<const Cell> RowScanner::next() {
   while (text_.substr(position_).starts_with(kByteOrderMark)) position_ += kByteOrderMark.size();
-  if (const std::span<const Cell> plain = dialect_.trim ? std::span<const Cell>() : next_plain();
-      !plain.empty())
-    return plain;
+  if (!dialect_.trim) {
+    const std::span<const Cell> plain = with_best_isa([this] { return next_plain(); });
+    if (!plain.empty()) return plain;
+  }
   cells_.clear();
   if (position_ == text_.size()) return {};
   std::int64_t lines = lines_;

@@ -29,6 +29,8 @@ struct Dialect {
 
 /// A field's range in the text, without its quotes.
 struct Cell {
+  static constexpr std::uint32_t kSizeMask = (1U << 30) - 1;
+
   std::uint32_t start;
   std::uint32_t size : 30;
   std::uint32_t quoted : 1;

@@ -1,217 +1,287 @@
 #include "headrace/io/detail/csv/text_index.h"
 
-#include <arrow/util/utf8.h>
-
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <utility>
 
+#include "headrace/base/detail/hash.h"
 #include "headrace/base/detail/thread_pool.h"
 #include "headrace/io/detail/csv/data_rows.h"
 #include "headrace/io/detail/csv/option_names.h"
+#include "headrace/io/detail/csv/span_finder.h"
 #include "headrace/io/detail/csv/text_input.h"
 #include "headrace/io/detail/csv/totals.h"
 
 namespace headrace {
 namespace {
 
-constexpr std::size_t kPieceBytes = std::size_t{1} << 20;
-constexpr std::size_t kPiecesAtOnce = 4;
+// One thread decompresses or decodes a stream, and cannot feed more than a few others.
+constexpr std::size_t kStreamedPiecesAtOnce = 4;
+// A bad line is reported once a round of so many blocks for each thread is over.
+constexpr std::int64_t kRoundBlocks = 64;
 // Lines to read for detecting the layout: enough for a title, a header and some rows, however long
 // they are.
 constexpr std::int64_t kMinSampleLines = 8;
 
 std::string_view view_of(const Buffer& text) { return {text.as<char>().data(), text.size()}; }
 
-void check_utf8(std::string_view text, OptionStyle style) {
-  arrow::util::InitializeUTF8();
-  if (arrow::util::ValidateUTF8(text)) return;
-  std::size_t start = 0;
-  for (std::size_t end = 0; end != std::string_view::npos; start = end + 1) {
-    end = text.find_first_of("\r\n", start);
-    if (!arrow::util::ValidateUTF8(text.substr(start, end - start))) break;
-  }
-  throw BadLine{
-      count_line_ends(text.substr(0, start)),
-      "this is not UTF-8. Name the encoding, such as " + setting(style, "encoding", R"("cp1252")")};
+// Joins `span` to the last of `spans` if it continues that.
+void add_span(TextSpan span, std::vector<TextSpan>& spans) {
+  if (!spans.empty() && spans.back().end == span.start) return spans.back().append(std::move(span));
+  spans.push_back(std::move(span));
 }
 
 class Indexer {
  public:
   Indexer(const Location& location, std::string_view head, const Scan& scan)
       : location_(&location),
-        name_(location.name),
         scan_(&scan),
-        input_(location, head, scan.options.csv) {
-    index_.verbatim = input_.is_verbatim();
+        input_(location, head, scan.options.csv),
+        cutter_(
+            [this](Buffer& text) {
+              scan_->check_interrupt();
+              return input_.read(PieceCutter::kBlockBytes, text);
+            },
+            0) {}
+
+  TextIndex index_all() {
+    reporting_lines([&] {
+      find_layout();
+      find_span();
+      finish();
+    });
+    return std::move(index_);
   }
 
-  TextIndex run() {
-    try {
+  void index_blocks(std::int64_t first, std::int64_t end, TextIndexCache& found) {
+    if (!input_.is_verbatim()) return;
+    reporting_lines([&] {
       find_layout();
-      while (more_ || !text_.empty()) add_pieces();
-      if (!csv().keep_empty_rows) drop_last_empty_rows();
-      if (last_ && csv().totals != false) drop_totals(*last_);
+      const TextIndexCache* cache = csv().index_cache.get();
+      if (cache != nullptr && !cache->find(cache_key(), wanted_).spans.empty()) return;
+      const SpanFinder finder(*location_, index_.layout, wanted_, *scan_);
+      TextIndexCache::Entry entry{wanted_, {}};
+      std::optional<std::int64_t> start;
+      if (first == 0) {
+        finder.add_piece(cutter_, span_);
+        entry.spans.push_back(span_);
+        start = span_.end;
+        first = cutter_.is_done() ? end : SpanFinder::block_from(span_.end);
+      }
+      for (; first < end; first += round_blocks()) {
+        for (TextSpan& span : finder.find(first, std::min(first + round_blocks(), end), start))
+          add_span(std::move(span), entry.spans);
+        start.reset();
+      }
+      found.add(cache_key(), std::move(entry));
+    });
+  }
+
+ private:
+  const CsvOptions& csv() const { return scan_->options.csv; }
+  std::int64_t round_blocks() const {
+    return kRoundBlocks * resolve_threads(scan_->options.threads);
+  }
+
+  std::int64_t lines_so_far() const { return index_.layout.lines + span_.lines; }
+
+  // The line of a BadLine counts from the end of `span_`.
+  template <class Work>
+  void reporting_lines(const Work& work) {
+    const auto describe = [this](const BadLine& bad) {
+      return location_->name + ", line " + std::to_string(lines_so_far() + bad.line + 1) + ": " +
+             bad.problem + ".";
+    };
+    try {
+      work();
     } catch (const WrongNameCount& bad) {
       throw ColumnCountError(describe(bad));
     } catch (const BadLine& bad) {
       throw DataError(describe(bad));
     }
-    return std::move(index_);
-  }
-
- private:
-  struct Work {
-    Buffer text;
-    TextIndex::Piece piece;
-    std::vector<TextIndex::ColumnFacts> columns;
-    std::int64_t lines = 0;
-    std::optional<BadLine> bad;
-    // The rows up to the last one that is not empty, and that row's start and line.
-    std::int64_t filled_rows = 0;
-    std::size_t last_start = 0;
-    std::int64_t last_line = 0;
-  };
-
-  const CsvOptions& csv() const { return scan_->options.csv; }
-
-  std::string describe(const BadLine& bad) const {
-    return name_ + ", line " + std::to_string(lines_ + bad.line + 1) + ": " + bad.problem + ".";
-  }
-
-  void read_more() {
-    scan_->check_interrupt();
-    more_ = input_.read(kPieceBytes, text_);
   }
 
   void find_layout() {
-    read_more();
-    const std::string_view start = view_of(text_).substr(0, 1024);
+    cutter_.read_more();
+    const std::string_view start = cutter_.text().substr(0, 1024);
     if (looks_binary(start)) {
-      throw DataError(name_,
+      throw DataError(location_->name,
                       " is not Parquet, ORC or delimited text, plain or compressed with gzip, "
                       "zstd, bzip2 or LZ4.",
                       " It holds control characters, such as NUL. If it is text, remove them, or "
                       "name its encoding with ",
                       setting(csv().style, "encoding"), ".");
     }
-    if (!scan_->options.csv.separator &&
+    if (!csv().separator &&
         (start.starts_with("{\"") || start.starts_with("[{") || start.starts_with("{\n"))) {
-      throw DataError(name_, " looks like JSON. Convert it to Parquet, or pass an Arrow table.");
+      throw DataError(location_->name,
+                      " looks like JSON. Convert it to Parquet, or pass an Arrow table.");
     }
     const std::int64_t wanted_lines =
-        kMinSampleLines +
-        std::min<std::int64_t>(scan_->options.csv.skip_lines.value_or(0), kLongestLine);
-    while (more_ && text_.size() <= kLongestLine && count_line_ends(view_of(text_)) < wanted_lines)
-      read_more();
-    index_.layout = detect_layout(view_of(text_), !more_, *scan_);
-    check_utf8(view_of(text_).substr(0, index_.layout.start), csv().style);
-    lines_ = index_.layout.lines;
-    take(index_.layout.start);
-    index_.columns.resize(index_.layout.names.size());
-    for (std::size_t column = 0; column < index_.columns.size(); ++column) {
-      if (index_.layout.names[column].empty() || scan_->wants(index_.layout.names[column]))
+        kMinSampleLines + std::min<std::int64_t>(csv().skip_lines.value_or(0), kLongestLine);
+    while (cutter_.has_more() && cutter_.text().size() <= kLongestLine &&
+           count_line_ends(cutter_.text()) < wanted_lines)
+      cutter_.read_more();
+    CsvLayout detected = detect_layout(cutter_.text(), !cutter_.has_more(), *scan_);
+    check_utf8(cutter_.text().substr(0, detected.start), csv().style);
+    const CsvLayout& layout = index_.layout = std::move(detected);
+    cutter_.drop(layout.start);
+    span_ = TextSpan::empty_at(cutter_.offset());
+    for (std::size_t column = 0; column < layout.names.size(); ++column) {
+      if (layout.names[column].empty() || scan_->wants(layout.names[column]))
         wanted_.push_back(column);
     }
   }
 
-  // Removes the first bytes of the text, and returns them.
-  Buffer take(std::size_t bytes) {
-    Buffer rest;
-    std::ranges::copy(view_of(text_).substr(bytes), rest.reset<char>(text_.size() - bytes));
-    text_.resize(bytes);
-    offset_ += static_cast<std::int64_t>(bytes);
-    return std::exchange(text_, std::move(rest));
-  }
-
-  Work cut_piece() {
-    if (more_ && text_.size() < kPieceBytes / 2) read_more();
-    std::size_t size = 0;
-    while (more_ && (size = complete_rows(view_of(text_), index_.layout.dialect)) == 0 &&
-           text_.size() <= kLongestLine)
-      read_more();
-    Work work;
-    if (size == 0 && text_.size() > kLongestLine) {
-      work.bad = {0, "it is longer than " + std::to_string(kLongestLine >> 20) +
-                         " MiB. Is a quote left open?"};
+  // A hash of the file's version, and of all that examine_piece() depends on but the columns.
+  std::uint64_t cache_key() const {
+    std::uint64_t key = location_->first->tail;
+    const auto add = [&key](auto... values) {
+      ((key = combine(key, static_cast<std::uint64_t>(values))), ...);
+    };
+    const CsvLayout& layout = index_.layout;
+    const Dialect& dialect = layout.dialect;
+    add(hash_text(location_->name), location_->info.size(),
+        hash_text(location_->first->version.value_or(FileVersion()).stamp));
+    add(dialect.separator, dialect.quote.has_value(), dialect.quote.value_or(0), dialect.trim,
+        dialect.quoted_nulls);
+    add(layout.start, layout.names.size(), layout.is_first_column_typed);
+    add(csv().keep_empty_rows || csv().keep_row_numbers, csv().multiline.has_value(),
+        csv().multiline.value_or(false), hash_text(csv().encoding.value_or("")));
+    for (const auto* texts : {&layout.header, &layout.units, &csv().null_values}) {
+      add(texts->size());
+      for (const std::string& text : *texts) add(hash_text(text));
     }
-    if (size == 0) size = text_.size();
-    work.piece.extent = {offset_, size, size};
-    work.text = take(size);
-    return work;
+    return key;
   }
 
-  void add_row(const DataRows& rows, std::span<const Cell> cells, std::string_view text,
-               std::vector<TextIndex::ColumnFacts>& columns) const {
-    for (const std::size_t column : wanted_) {
-      if (rows.is_null(cells[column])) continue;
-      columns[column].bytes += cells[column].size;
-      columns[column].evidence.add_field(cells[column].in(text));
+  void find_span() {
+    TextIndexCache* cache = csv().index_cache.get();
+    TextIndexCache::Entry known;
+    if (cache != nullptr) known = cache->find(cache_key(), wanted_);
+    if (input_.is_verbatim()) {
+      if (!follow_file(std::move(known.spans))) return;
+    } else if (known.spool) {
+      index_.spool = std::move(known.spool);
+      return span_.append(std::move(known.spans.front()));
+    } else {
+      index_.spool = scan_->spool;
+      while (!cutter_.is_done()) add_streamed_pieces();
     }
+    if (cache != nullptr) cache->add(cache_key(), {wanted_, {span_}, index_.spool});
   }
 
-  void examine(Work& work) const {
-    const std::string_view text = view_of(work.text);
-    check_utf8(text, csv().style);
-    work.columns = index_.columns;
-    for (TextIndex::ColumnFacts& facts : work.columns) facts.bytes = 0;
-    DataRows rows(text, index_.layout, csv());
-    for (std::span<const Cell> cells = rows.next(); !cells.empty(); cells = rows.next()) {
-      ++work.piece.rows;
-      if (rows.is_empty()) continue;
-      work.filled_rows = work.piece.rows;
-      work.last_start = rows.row_start();
-      work.last_line = rows.scanner().row_line();
-      add_row(rows, cells, text, work.columns);
-    }
-    work.lines = rows.scanner().lines();
-    if (!index_.verbatim && work.piece.rows > 0)
-      work.piece.extent = scan_->spool->append(work.text.as<std::byte>(), name_);
-  }
-
-  void add_pieces() {
-    const int threads = resolve_threads(scan_->options.threads);
-    std::vector<Work> works;
-    while (works.size() < kPiecesAtOnce && (more_ || !text_.empty()) &&
-           (works.empty() || !works.back().bad))
-      works.push_back(cut_piece());
-    parallel_for(threads, works.size(), [&](std::size_t i) {
-      try {
-        if (!works[i].bad) examine(works[i]);
-      } catch (BadLine& bad) {
-        works[i].bad = std::move(bad);
+  // Goes from each span to the one that starts at its end, and finds those that are not `known`.
+  // Returns whether there were any.
+  bool follow_file(std::vector<TextSpan> known) {
+    std::map<std::int64_t, TextSpan> ahead;
+    const auto add = [&ahead](std::vector<TextSpan> spans) {
+      for (TextSpan& span : spans) {
+        TextSpan& longest = ahead[span.start];
+        if (span.end > longest.end) longest = std::move(span);
       }
+    };
+    add(std::move(known));
+    const std::int64_t size = location_->info.size();
+    std::optional<SpanFinder> finder;
+    while (span_.end < size) {
+      ahead.erase(ahead.begin(), ahead.lower_bound(span_.end));
+      if (auto next = ahead.extract(span_.end); next && next.mapped().end > span_.end) {
+        span_.append(std::move(next.mapped()));
+        continue;
+      }
+      if (!finder) finder.emplace(*location_, index_.layout, wanted_, *scan_);
+      if (span_.end == span_.start) {
+        finder->add_piece(cutter_, span_);
+        continue;
+      }
+      const std::int64_t first = SpanFinder::block_from(span_.end);
+      const std::int64_t end = ahead.empty() ? SpanFinder::num_blocks(size)
+                                             : SpanFinder::block_from(ahead.begin()->first);
+      add(finder->find(first, std::clamp(end, first + 1, first + round_blocks()), span_.end));
+      if (ahead.contains(span_.end)) continue;
+      // The next piece has a bad line, which this reports.
+      PieceCutter cutter = finder->cutter_at(span_.end);
+      finder->add_piece(cutter, span_);
+    }
+    return finder.has_value();
+  }
+
+  void add_streamed_pieces() {
+    struct Work {
+      Buffer text;
+      TextSpan span;
+      std::optional<BadLine> bad;
+    };
+    std::vector<Work> works;
+    while (works.size() < kStreamedPiecesAtOnce && !cutter_.is_done() &&
+           (works.empty() || !works.back().bad)) {
+      Work& work = works.emplace_back();
+      work.span = TextSpan::empty_at(cutter_.offset());
+      try {
+        const std::string_view text = cutter_.next(index_.layout.dialect);
+        std::ranges::copy(text, work.text.reset<char>(text.size()));
+        cutter_.drop(text.size());
+      } catch (BadLine& bad) {
+        work.bad = std::move(bad);
+      }
+    }
+    parallel_for(resolve_threads(scan_->options.threads), works.size(), [&](std::size_t i) {
+      auto& [text, span, bad] = works[i];
+      if (bad) return;
+      try {
+        span = examine_piece(view_of(text), span.start, index_.layout, csv(), wanted_);
+      } catch (BadLine& found) {
+        bad = std::move(found);
+      }
+      for (TextPiece& piece : span.pieces)
+        piece.extent = index_.spool->append(text.as<std::byte>(), location_->name);
     });
     for (Work& work : works) {
       if (work.bad) throw BadLine(*work.bad);
-      work.piece.lines_before = std::exchange(lines_, lines_ + work.lines);
-      if (work.piece.rows > 0) index_.pieces.push_back(work.piece);
-      if (work.filled_rows == 0) continue;
-      before_last_ = index_.columns;
-      last_piece_ = index_.pieces.size() - 1;
-      for (const std::size_t column : wanted_) {
-        index_.columns[column].evidence.merge(work.columns[column].evidence);
-        index_.columns[column].bytes += work.columns[column].bytes;
-      }
-      last_ = std::move(work);
+      span_.append(std::move(work.span));
     }
   }
 
-  // Ends the file after the first `rows` of the last piece that has values.
-  void end_after(std::int64_t rows) {
-    TextIndex::Piece& piece = index_.pieces[last_piece_];
+  void finish() {
+    index_.pieces = std::move(span_.pieces);
+    for (TextPiece& piece : index_.pieces) piece.lines_before += index_.layout.lines;
+    std::vector<ColumnFacts> columns = std::move(span_.columns);
+    if (const std::optional<TextSpan::Last>& last = span_.last) {
+      if (!csv().keep_empty_rows) end_after(last->piece, last->filled_rows);
+      merge_facts(ends_with_totals(*last) ? drop_totals(*last) : last->columns, columns);
+    } else if (!csv().keep_empty_rows) {
+      index_.pieces.clear();
+    }
+    // The cache may know more columns. Those that are not read must not sway the others' types.
+    columns.resize(index_.layout.names.size());
+    index_.columns.resize(columns.size());
+    for (const std::size_t column : wanted_) index_.columns[column] = std::move(columns[column]);
+  }
+
+  // Ends the file after the first `rows` of a piece.
+  void end_after(std::size_t last_piece, std::int64_t rows) {
+    TextPiece& piece = index_.pieces[last_piece];
     piece.dropped_rows += std::exchange(piece.rows, rows) - rows;
-    index_.pieces.resize(last_piece_ + (rows > 0 ? 1 : 0));
+    index_.pieces.resize(last_piece + (rows > 0 ? 1 : 0));
   }
 
-  void drop_last_empty_rows() {
-    if (last_) return end_after(last_->filled_rows);
-    index_.pieces.clear();
+  // The piece's text from `start` on, which `buffer` then holds.
+  std::string_view text_of(std::size_t piece, std::size_t start, Buffer& buffer) const {
+    scan_->check_interrupt();
+    Spool::Extent extent = index_.pieces[piece].extent;
+    if (!index_.spool) {
+      extent.offset += static_cast<std::int64_t>(start);
+      extent.bytes -= std::exchange(start, 0);
+    }
+    read_piece(*location_, index_.spool.get(), extent, buffer);
+    return view_of(buffer).substr(std::min(start, buffer.size()));
   }
 
-  TotalsCheck::Verdict judge_last_row(const Work& last) const {
-    const std::string_view last_text = view_of(last.text);
-    const std::string_view row = last_text.substr(last.last_start);
+  TotalsCheck::Verdict judge_last_row(const TextSpan::Last& last) const {
+    Buffer row_buffer;
+    const std::string_view row = text_of(last.piece, last.row_start, row_buffer);
     DataRows only(row, index_.layout, csv());
     TotalsCheck check(only.next(), row);
     const auto add = [&](std::string_view text) {
@@ -220,64 +290,49 @@ class Indexer {
         if (!rows.is_empty()) check.add(cells, text);
       }
     };
-    add(last_text.substr(0, last.last_start));
-    Buffer text;
-    for (std::size_t i = 0; i < last_piece_ && check.is_open(); ++i) {
-      scan_->check_interrupt();
-      read_piece(*location_, index_.verbatim ? nullptr : scan_->spool.get(), index_.pieces[i],
-                 text);
-      add(view_of(text));
-    }
+    Buffer buffer;
+    if (check.is_open()) add(text_of(last.piece, 0, buffer).substr(0, last.row_start));
+    for (std::size_t i = 0; i < last.piece && check.is_open(); ++i) add(text_of(i, 0, buffer));
     return check.verdict();
   }
 
-  void drop_totals(const Work& last) {
-    const auto verdict = csv().totals ? TotalsCheck::Verdict::kTotals : judge_last_row(last);
-    if (verdict == TotalsCheck::Verdict::kData) return;
+  bool ends_with_totals(const TextSpan::Last& last) const {
+    if (const std::optional<bool> given = csv().totals) return *given;
+    const TotalsCheck::Verdict verdict = judge_last_row(last);
     if (verdict == TotalsCheck::Verdict::kUnclear) {
-      throw BadLine{last.piece.lines_before + last.last_line - lines_,
+      throw BadLine{index_.pieces[last.piece].lines_before + last.row_line - lines_so_far(),
                     "this may be a line of totals or a row of data. Remove it, or choose with " +
                         setting(csv().style, "totals", "True") + " or " +
                         setting(csv().style, "totals", "False")};
     }
-    index_.columns = before_last_;
-    const std::string_view text = view_of(last.text).substr(0, last.last_start);
-    DataRows rows(text, index_.layout, csv());
-    std::int64_t count = 0;
-    std::int64_t kept = 0;
-    for (std::span<const Cell> cells = rows.next(); !cells.empty(); cells = rows.next()) {
-      ++count;
-      if (!rows.is_empty() || csv().keep_empty_rows) kept = count;
-      if (!rows.is_empty()) add_row(rows, cells, text, index_.columns);
-    }
-    end_after(kept);
+    return verdict == TotalsCheck::Verdict::kTotals;
+  }
+
+  // Returns the facts of the rest of the last piece.
+  std::vector<ColumnFacts> drop_totals(const TextSpan::Last& last) {
+    Buffer buffer;
+    const std::string_view text = text_of(last.piece, 0, buffer).substr(0, last.row_start);
+    const TextSpan rest = examine_piece(text, 0, index_.layout, csv(), wanted_);
+    const TextSpan::Last filled = rest.last.value_or(TextSpan::Last());
+    const std::int64_t rows = rest.pieces.empty() ? 0 : rest.pieces.front().rows;
+    end_after(last.piece, csv().keep_empty_rows ? rows : filled.filled_rows);
+    return filled.columns;
   }
 
   const Location* location_;
-  std::string name_;
   const Scan* scan_;
   TextInput input_;
+  // Reads `input_`: all of it if that is a stream, and otherwise only the first piece.
+  PieceCutter cutter_;
   TextIndex index_;
   std::vector<std::size_t> wanted_;
-  // The last piece that has values, its place in the index, and the columns as they were before it.
-  std::optional<Work> last_;
-  std::size_t last_piece_ = 0;
-  std::vector<TextIndex::ColumnFacts> before_last_;
-  // Text that was read, but is not yet in a piece.
-  Buffer text_;
-  // The offset of text_ in the whole text.
-  std::int64_t offset_ = 0;
-  // The line ends before the first piece that is not yet in the index.
-  std::int64_t lines_ = 0;
-  // Whether the input has text beyond text_.
-  bool more_ = true;
+  // From the first row to where the file has been followed.
+  TextSpan span_;
 };
 
 }  // namespace
 
-void read_piece(const Location& location, const Spool* spool, const TextIndex::Piece& piece,
-                Buffer& text) {
-  const Spool::Extent extent = piece.extent;
+void read_piece(const Location& location, const Spool* spool, Spool::Extent extent, Buffer& text) {
   std::byte* out = text.reset(extent.bytes);
   if (spool != nullptr) return spool->read(extent, out, location.name);
   const auto got =
@@ -286,7 +341,12 @@ void read_piece(const Location& location, const Spool* spool, const TextIndex::P
 }
 
 TextIndex index_text(const Location& location, std::string_view head, const Scan& scan) {
-  return Indexer(location, head, scan).run();
+  return Indexer(location, head, scan).index_all();
+}
+
+void index_blocks(const Location& location, std::string_view head, const Scan& scan,
+                  std::int64_t first, std::int64_t end, TextIndexCache& found) {
+  Indexer(location, head, scan).index_blocks(first, end, found);
 }
 
 }  // namespace headrace

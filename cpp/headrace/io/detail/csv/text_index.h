@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string_view>
 #include <vector>
 
 #include "headrace/io/detail/csv/layout.h"
-#include "headrace/io/detail/csv/type_guess.h"
+#include "headrace/io/detail/csv/text_index_cache.h"
+#include "headrace/io/detail/csv/text_span.h"
 #include "headrace/io/detail/location.h"
 #include "headrace/io/detail/scan.h"
 
@@ -13,32 +15,24 @@ namespace headrace {
 
 /// What one pass over a text file finds.
 struct TextIndex {
-  /// Whole rows, of about a megabyte.
-  struct Piece {
-    /// Where the piece is stored: in the file if `verbatim`, and else in the spool.
-    Spool::Extent extent;
-    std::int64_t lines_before = 0;
-    std::int64_t rows = 0;
-    /// Rows after those that do not count: totals, or empty rows at the end of the file.
-    std::int64_t dropped_rows = 0;
-  };
-
-  struct ColumnFacts {
-    Evidence evidence;
-    std::int64_t bytes = 0;
-  };
-
   CsvLayout layout;
-  bool verbatim = true;
-  std::vector<Piece> pieces;
+  /// Holds the pieces. Null if the file's own bytes are its text.
+  std::shared_ptr<Spool> spool;
+  std::vector<TextPiece> pieces;
   std::vector<ColumnFacts> columns;
 };
 
-/// `head` is the file's first bytes. Throws DataError.
+/// `head` is the file's first bytes. What the options' cache knows is not read again, and the rest
+/// is added to it. Throws DataError.
 TextIndex index_text(const Location& location, std::string_view head, const Scan& scan);
 
-/// Replaces `text` by that of the piece. `spool` is null if the index is verbatim.
-void read_piece(const Location& location, const Spool* spool, const TextIndex::Piece& piece,
-                Buffer& text);
+/// Adds blocks [first, end) of the file, as SpanFinder counts them, to `found`. It passes over
+/// a file that the options' cache knows, and text that is compressed or encoded, which can be read
+/// only from its start. Throws DataError.
+void index_blocks(const Location& location, std::string_view head, const Scan& scan,
+                  std::int64_t first, std::int64_t end, TextIndexCache& found);
+
+/// Replaces `text` by the bytes at `extent` of the spool, or of the file if that is null.
+void read_piece(const Location& location, const Spool* spool, Spool::Extent extent, Buffer& text);
 
 }  // namespace headrace

@@ -44,7 +44,7 @@ TextInput::TextInput(const Location& location, std::string_view head, const CsvO
     codec_ = codec;
     compressed_ = true;
   }
-  fetch(4, pending_);
+  fetch(kPeekedBytes, pending_);
   const std::string_view start(pending_.as<char>().data(), pending_.size());
   std::optional<std::string> encoding = options.encoding;
   if (!encoding && start == std::string_view("\xFF\xFE\0\0", 4)) encoding = "UTF-32";

@@ -19,6 +19,9 @@ bool looks_binary(std::string_view bytes);
 /// The text of a file from start to end, decompressed and as UTF-8. Throws DataError.
 class TextInput {
  public:
+  /// The first read() gives so many bytes more, which were looked at for a byte-order mark.
+  static constexpr std::int64_t kPeekedBytes = 4;
+
   /// `head` is the file's first bytes.
   TextInput(const Location& location, std::string_view head, const CsvOptions& options);
 

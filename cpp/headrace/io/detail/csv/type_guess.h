@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "headrace/base/detail/archive.h"
 #include "headrace/column/detail/parse_text.h"
 #include "headrace/data/csv_options.h"
 #include "headrace/data/detail/convert.h"
@@ -28,17 +29,21 @@ class Evidence {
  public:
   /// `value` is not null, and has no spaces around it.
   void add(std::string_view value);
-  /// Like add(), for a field that may have spaces around it. Eight bytes must be readable from
-  /// the field's start.
-  void add_field(std::string_view field) {
-    if ((seen_ & kRuledOut) == kRuledOut) return;
-    if (parse_few_digits(field) >= 0 && (field.front() != '0' || field.size() == 1)) {
-      seen_ |= kValue | kNotBool | kNotTime;
-    } else {
-      add(trim_spaces(field));
-    }
+  /// Adds a field that is null or a few plain digits, and returns whether it was
+  /// one. Eight bytes must be readable from the field's start.
+  bool add_if_plain(std::string_view field, bool quoted) {
+    // Nulls and lengths cannot be predicted, so they take no branch.
+    const auto bit = [](bool flag) { return static_cast<unsigned>(flag); };
+    const unsigned digits =
+        bit(parse_few_digits(field) >= 0) & (bit(*field.data() != '0') | bit(field.size() == 1));
+    const unsigned news = digits * (kValue | kNotBool | kNotTime) & ~seen_;
+    if (news != 0) seen_ |= news;
+    return (digits | (bit(field.empty()) & bit(!quoted))) != 0;
   }
   void merge(const Evidence& other);
+  friend void transfer(Archive& archive, Evidence& evidence) {
+    archive(evidence.seen_, evidence.example_, evidence.currency_);
+  }
 
   /// Whether there were values, and all of them are numbers, truth values or times.
   bool is_typed() const { return has(kValue) && (~seen_ & kRuledOut) != 0; }
