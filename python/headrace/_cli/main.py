@@ -109,7 +109,7 @@ def _add_training(commands: Any) -> None:
         "--batch-size",
         type=whole_number(1),
         metavar="N",
-        help="rows over all workers; default: 32 to 4096, by the data's size",
+        help="rows over all workers; default: 32 to 65536, by the data's size",
     )
     train.add_argument("--seed", type=whole_number(0), metavar="N", help="default: 0")
     train.add_argument("--device", metavar="NAME", help="cpu (the default) or cuda")
