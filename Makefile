@@ -149,6 +149,7 @@ bench-scale: setup
 	$(BIN)/python benchmarks/table_tasks.py
 	$(BIN)/python benchmarks/run_memory.py
 	$(BIN)/python benchmarks/workers.py
+	$(BIN)/python benchmarks/collectives.py
 
 format: $(VENV)/ready
 	clang-format -i $(CPP)

@@ -42,7 +42,7 @@ class Tower(nn.Module):
 def totals() -> np.ndarray:
     group = current_group()
     streams = (group, group.ahead, group.files)
-    return np.sum([(each.collectives, each.bytes_sent) for each in streams], axis=0)
+    return np.asarray(np.sum([(each.collectives, each.bytes_sent) for each in streams], axis=0))
 
 
 def cost_of_fit(steps: int, limits: dict[str, Any]) -> np.ndarray:

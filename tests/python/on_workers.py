@@ -3,6 +3,7 @@
 The reference is always the same work on tables that are one process's alone.
 """
 
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -277,6 +278,12 @@ def check_written_rows_go_only_to_their_owners():
     assert embeddings.read("t", [[7, 3999], [7, -1]])[..., 0].tolist() == [[7, 3999], [7, 0]]
     with pytest.raises(hr.DataError, match="from 0 to 4"):
         tables(fixed_rows=5, id_mapping="bounded").write("t", [9 * RANK], [[1, 1]])
+
+
+def check_workers_on_one_machine_share_memory():
+    current_group().sum("a test", [1])
+    is_shared = "memfd:headrace" in Path("/proc/self/maps").read_text()
+    assert is_shared == (os.environ.get("HEADRACE_SHARED_MEMORY") != "0")
 
 
 def check_messages_of_any_length():

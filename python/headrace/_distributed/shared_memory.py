@@ -14,6 +14,7 @@ import socket
 import struct
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ class _Outbox:
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor, self._mapped = descriptor, _NOTHING
-        weakref.finalize(self, os.close, descriptor)
+        weakref.finalize(self, os.close, descriptor).atexit = False
 
     def room_for(self, size: int) -> Bytes:
         if not size <= len(self._mapped) <= max(4 * size, _MAX_IDLE_OUTBOX):
@@ -74,7 +75,7 @@ class SharedMail:
         self._links: dict[int, socket.socket] = {}
         self._outboxes = {rank: [_Outbox(os.memfd_create("headrace")) for _ in range(2)]}
         self._turn = 0
-        weakref.finalize(self, _close_all, self._links)
+        weakref.finalize(self, _close_all, self._links).atexit = False
 
     def deliver(self, phase: str, messages: Sequence[Sequence[Bytes]], context: str) -> list[Bytes]:
         self._turn = 1 - self._turn
@@ -96,13 +97,16 @@ class SharedMail:
                 received[worker] = self._outboxes[worker][self._turn].read(*_NOTICE.unpack(notice))
         except BaseException as error:
             # Half an exchange leaves the turns out of step, so no other may follow it.
-            _close_all(self._links)
+            self.close()
             if isinstance(error, TimeoutError):
                 raise waited_in_vain(phase) from error
             if isinstance(error, OSError):
                 raise lost_a_worker(phase) from error
             raise
         return received
+
+    def close(self) -> None:
+        _close_all(self._links)
 
     def call(self, addresses: Sequence[str]) -> None:
         """Calls the workers of lower rank. Raises ``OSError`` if one is on another machine."""
@@ -162,8 +166,16 @@ def share_memory(
         addresses = gather(mail and address)
         if mail is None or None in addresses:
             return None
-        for step, argument in ((mail.call, addresses), (mail.answer, listener)):
-            if not all(gather(_succeeds(step, argument))):
+        for step in (partial(mail.call, addresses), partial(mail.answer, listener)):
+            succeeded = True
+            try:
+                step()
+            except OSError:
+                # The others may be waiting for this worker's answer.
+                succeeded = False
+                listener.close()
+                mail.close()
+            if not all(gather(succeeded)):
                 return None
     return mail
 
@@ -171,14 +183,6 @@ def share_memory(
 def _has_descriptors_for(workers: int) -> bool:
     """Each other worker takes a socket, and two for each outbox. The data's files need some too."""
     return 5 * workers <= os.sysconf("SC_OPEN_MAX") // 8
-
-
-def _succeeds(step: Callable[[Any], None], argument: Any) -> bool:
-    try:
-        step(argument)
-    except OSError:
-        return False
-    return True
 
 
 def _new_socket() -> socket.socket:

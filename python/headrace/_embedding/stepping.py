@@ -99,7 +99,7 @@ def _exchange_gradients(
     """Brings gradients to their owners. Returns the squared norm of the dense ones summed here."""
     if group.size == 1:
         return 0.0
-    on_host, parts = [], []
+    on_host, parts = [], list[Part]()
     for embeddings, scale in scaled:
         with embeddings._timed():
             if (shards := embeddings._shards) and shards.gpu:

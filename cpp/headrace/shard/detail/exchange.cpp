@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "headrace/base/detail/half.h"
+#include "headrace/base/detail/isa.h"
 #include "headrace/base/detail/thread_pool.h"
 #include "headrace/base/error.h"
+#include "headrace/kernels/detail/blocks.h"
 #include "headrace/kernels/detail/dedupe.h"
 
 namespace headrace {
@@ -20,6 +23,49 @@ std::span<T> array_at(SendBuffers& buffers, std::size_t offset, std::size_t coun
 // Consecutive vectors convert as one long one.
 RowFormat times(RowFormat format, std::size_t count) {
   return {format.dim * count, format.precision, 0};
+}
+
+// Where the next id and the next row go in the message to one worker.
+struct Cursor {
+  std::int64_t* ids;
+  std::byte* values;
+};
+
+// Calls `visit(index, owner)` on each entry of `gradient` that has a row.
+template <class Visit>
+[[gnu::always_inline]] inline void for_entries(const Gradient& gradient, Shard shard,
+                                               const Visit& visit) {
+  const auto ids = gradient.ids.as<std::int64_t>();
+  const auto rows = gradient.rows.as<RowNumber>();
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    if (rows[i] != kNoRow) visit(i, shard.owner_of(ids[i]));
+  }
+}
+
+// Appends each entry of `gradient`, times `factor`, to the message for its owner in `shard`.
+void pack(const Gradient& gradient, float factor, RowFormat wire, Shard shard, Cursor* messages) {
+  const std::int64_t* ids = gradient.ids.as<std::int64_t>().data();
+  const float* values = gradient.values.as<float>().data();
+  const auto pack_as = [&, ids, values, factor, messages](auto dim, auto convert) {
+    using Value = decltype(convert(factor));
+    for_entries(gradient, shard, [=](std::size_t i, std::size_t owner) {
+      Cursor& to = messages[owner];
+      *to.ids++ = ids[i];
+      auto* out = reinterpret_cast<Value*>(to.values);
+      to.values += dim * sizeof(Value);
+      for_elements(dim, [=](std::size_t k) { out[k] = convert(values[i * dim + k] * factor); });
+    });
+  };
+  // Unlike a weight, a gradient beyond float16 must become infinite, so that the step is skipped.
+  with_best_isa([=] {
+    if (wire.precision == Precision::kFloat16) {
+      pack_as(wire.dim, [](float value) { return to_float16(value); });
+    } else if (wire.precision == Precision::kBFloat16) {
+      pack_as(wire.dim, [](float value) { return to_bfloat16(value); });
+    } else {
+      with_dim(wire.dim, [&](auto dim) { pack_as(dim, [](float value) { return value; }); });
+    }
+  });
 }
 
 }  // namespace
@@ -79,9 +125,16 @@ Exchange::Wanted Exchange::collect(std::size_t table, const std::vector<Segment*
   }
   wanted.counts.resize(wanted.ids.size());
   wanted.per_worker.resize(shard_.workers);
-  wanted.slots.reserve(wanted.ids.size());
-  for (const std::int64_t id : wanted.ids)
-    wanted.slots.push_back(wanted.per_worker[owner_of(table, id)]++);
+  wanted.slots.resize(wanted.ids.size());
+  if (is_replicated(table)) {
+    std::iota(wanted.slots.begin(), wanted.slots.end(), 0U);
+    wanted.per_worker[shard_.rank] = static_cast<std::uint32_t>(wanted.ids.size());
+  } else {
+    std::ranges::transform(wanted.ids, wanted.slots.begin(),
+                           [shard = shard_, next = wanted.per_worker.data()](std::int64_t id) {
+                             return next[shard.owner_of(id)]++;
+                           });
+  }
   if (is_replicated(table) && mode == Mode::kTraining && !engine_->layout().tables[table].frozen) {
     std::ranges::fill(wanted.per_worker, wanted.ids.size());
   }
@@ -127,7 +180,8 @@ SendBuffers Exchange::request(Prepared& prepared, Mode mode) const {
       std::ranges::copy(each.ids, to.back().first.begin());
       std::ranges::copy(each.counts, to.back().second.begin());
     }
-    for (std::size_t i = 0; !is_replicated(table) && i < each.ids.size(); ++i) {
+    if (is_replicated(table)) return;
+    for (std::size_t i = 0; i < each.ids.size(); ++i) {
       const auto& [ids, counts] = to[shard_.owner_of(each.ids[i])];
       ids[each.slots[i]] = each.ids[i];
       counts[each.slots[i]] = each.counts[i];
@@ -215,10 +269,25 @@ Lookup Exchange::pool(Prepared prepared, ReceiveBuffers answers) const {
     const auto slots = segment.slots.as<std::uint32_t>();
     // Here a row number only tells whether the owner has one.
     const std::span rows(segment.rows.reset<RowNumber>(ids.size()), ids.size());
-    for (std::size_t i = 0; i < ids.size(); ++i) {
-      const auto [exists, weights] = from[owner_of(table, ids[i])];
-      rows[i] = exists[slots[i]] == std::byte{0} ? kNoRow : 0;
-      wire.load_weights(weights + slots[i] * wire.weight_bytes(), out + i * wire.dim);
+    const Shard owners = is_replicated(table) ? Shard{} : shard_;
+    const auto* answer = from.data() + (is_replicated(table) ? shard_.rank : 0);
+    const auto unpack_with = [=](const auto& load) {
+      for (std::size_t i = 0; i < ids.size(); ++i) {
+        const auto [exists, weights] = answer[owners.owner_of(ids[i])];
+        rows[i] = exists[slots[i]] == std::byte{0} ? kNoRow : 0;
+        load(weights, slots[i], i);
+      }
+    };
+    if (wire.precision == Precision::kFloat32) {
+      with_dim(wire.dim, [=](auto dim) {
+        unpack_with([=](const std::byte* weights, std::size_t slot, std::size_t i) {
+          std::memcpy(out + i * dim, weights + slot * dim * sizeof(float), dim * sizeof(float));
+        });
+      });
+    } else {
+      unpack_with([=](const std::byte* weights, std::size_t slot, std::size_t i) {
+        wire.load_weights(weights + slot * wire.weight_bytes(), out + i * wire.dim);
+      });
     }
     segment.missing = static_cast<std::size_t>(std::ranges::count(rows, kNoRow));
   });
@@ -231,58 +300,34 @@ SendBuffers Exchange::send_gradients(double scale) {
   PendingGradients& produced = engine_->produced();
   produced.merge();
   const std::vector<std::vector<Gradient*>> tables = produced.by_table();
-  // Calls `visit(worker, id, values)` for each worker that a gradient of the table goes to.
-  const auto each_of = [&](std::size_t table, const auto& visit) {
-    for (const Gradient* gradient : tables[table]) {
-      const auto ids = gradient->ids.as<std::int64_t>();
-      const auto rows = gradient->rows.as<RowNumber>();
-      for (std::size_t i = 0; i < ids.size(); ++i) {
-        if (rows[i] == kNoRow) continue;
-        const std::size_t first = is_replicated(table) ? 0 : shard_.owner_of(ids[i]);
-        for (std::size_t worker = first;
-             worker < (is_replicated(table) ? shard_.workers : first + 1); ++worker) {
-          visit(worker, ids[i], gradient->values.as<float>().data() + i * gradient->dim);
-        }
-      }
-    }
-  };
   std::vector<std::uint32_t> counts(shard_.workers * num_tables());
   parallel_for(engine_->threads(), num_tables(), [&](std::size_t table) {
+    const bool to_all = is_replicated(table);
     std::vector<std::uint32_t> own(shard_.workers);
-    each_of(table, [&](std::size_t worker, std::int64_t, const float*) { ++own[worker]; });
+    for (const Gradient* gradient : tables[table]) {
+      for_entries(*gradient, to_all ? Shard{} : shard_,
+                  [&](std::size_t, std::size_t owner) { ++own[owner]; });
+    }
     for (std::size_t worker = 0; worker < own.size(); ++worker)
-      counts[worker * num_tables() + table] = own[worker];
+      counts[worker * num_tables() + table] = own[to_all ? 0 : worker];
   });
   const MessageLayout layout(row_format(true), std::move(counts), shard_.workers);
   SendBuffers buffers = layout.allocate(engine_->buffers());
   parallel_for(engine_->threads(), num_tables(), [&](std::size_t table) {
-    const RowFormat wire = wire_[table];
-    std::vector<std::pair<std::int64_t*, std::byte*>> to;
-    to.reserve(shard_.workers);
+    std::vector<Cursor> messages;
+    messages.reserve(shard_.workers);
     for (std::size_t worker = 0; worker < shard_.workers; ++worker) {
-      to.emplace_back(array_at<std::int64_t>(buffers, layout.keys(worker, table), 0).data(),
-                      buffers.bytes.data() + layout.values(worker, table));
+      messages.push_back({array_at<std::int64_t>(buffers, layout.keys(worker, table), 0).data(),
+                          buffers.bytes.data() + layout.values(worker, table)});
     }
     const auto factor = static_cast<float>(scale);
-    each_of(table, [&](std::size_t worker, std::int64_t id, const float* values) {
-      auto& [ids, out] = to[worker];
-      *ids++ = id;
-      // Unlike a weight, a gradient beyond float16 must become infinite, so that the step is
-      // skipped.
-      auto* halves = reinterpret_cast<std::uint16_t*>(out);
-      const std::span row(values, wire.dim);
-      if (wire.precision == Precision::kFloat32) {
-        std::ranges::transform(row, reinterpret_cast<float*>(out),
-                               [factor](float value) { return value * factor; });
-      } else if (wire.precision == Precision::kFloat16) {
-        std::ranges::transform(row, halves,
-                               [factor](float value) { return to_float16(value * factor); });
+    for (const Gradient* gradient : tables[table]) {
+      if (is_replicated(table)) {
+        for (Cursor& message : messages) pack(*gradient, factor, wire_[table], Shard{}, &message);
       } else {
-        std::ranges::transform(row, halves,
-                               [factor](float value) { return to_bfloat16(value * factor); });
+        pack(*gradient, factor, wire_[table], shard_, messages.data());
       }
-      out += wire.weight_bytes();
-    });
+    }
   });
   produced.clear();
   return buffers;
