@@ -23,7 +23,7 @@ void bind_tables(nb::module_& module);
 void bind_exchange(nb::module_& module);
 void bind_table_files(nb::module_& module);
 void bind_device(nb::module_& module);
-void bind_interaction(nb::module_& module);
+void bind_dense(nb::module_& module);
 void bind_metrics(nb::module_& module);
 
 /// From None, or an object with `allocate(bytes)`, which gives an address or 0, and

@@ -70,7 +70,7 @@ void bind(nb::module_& module) {
   bind_exchange(module);
   bind_table_files(module);
   bind_device(module);
-  bind_interaction(module);
+  bind_dense(module);
   bind_metrics(module);
 }
 

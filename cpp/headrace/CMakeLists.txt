@@ -24,6 +24,8 @@ headrace_module(device embedding)
 headrace_module(shard device)
 headrace_module(checkpoint shard)
 
+set_source_files_properties(kernels/detail/dense/matrix.cpp PROPERTIES COMPILE_OPTIONS
+                            -ffp-contract=fast)
 target_link_libraries(headrace_base PUBLIC Threads::Threads)
 # Only for the copy of xxHash among Arrow's headers.
 target_include_directories(headrace_base SYSTEM PRIVATE ${HEADRACE_ARROW_INCLUDE})

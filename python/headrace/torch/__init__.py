@@ -10,12 +10,16 @@ if _find_spec("torch") is None:
 from headrace.torch import models
 from headrace.torch._batches import Loader, TensorBatch
 from headrace.torch._embedding import Embedding, TensorLookup
+from headrace.torch._layers import MLP, DotInteraction, FactorizationMachine
 from headrace.torch._optimizer import Optimizer
 from headrace.torch._trainer import Callback, Trainer
 
 __all__ = [
+    "MLP",
     "Callback",
+    "DotInteraction",
     "Embedding",
+    "FactorizationMachine",
     "Loader",
     "Optimizer",
     "TensorBatch",

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from headrace._errors import ConfigError
 from headrace._recipe.config import Config
@@ -30,6 +31,17 @@ class Footprint(NamedTuple):
         return min(_VALIDATION_ROWS, max(_VALIDATION_BYTES // self.row, training_batch))
 
 
+class _WithoutInitialization(TorchFunctionMode):
+    """Random numbers for tensors without memory would import SymPy, which takes half a second."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        if getattr(function, "__module__", None) == nn.init.__name__:
+            return keywords["tensor"]
+        return function(*arguments, **(keywords or {}))
+
+
 def footprint_of(config: Config, shape: models.Shape, kind: type[nn.Module] | None) -> Footprint:
     """Without a ``kind``, only the inputs count: a user's class may do anything as it is built."""
     longest = max((history.length for history in shape.histories), default=1)
@@ -43,7 +55,7 @@ def footprint_of(config: Config, shape: models.Shape, kind: type[nn.Module] | No
         if isinstance(count := arguments.get(key), int) and count > _MAX_REPEATS:
             raise ConfigError(f"model.{key} can be at most {_MAX_REPEATS:,}, not {count:,}.")
     try:
-        with torch.device("meta"):
+        with torch.device("meta"), _WithoutInitialization():
             dense = kind(shape, **arguments)
     except (RuntimeError, TypeError):
         # Nothing is allocated here, so what fails is a size beyond 64 bits.

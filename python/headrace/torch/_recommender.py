@@ -28,6 +28,7 @@ from headrace.torch import models
 from headrace.torch._batches import TensorBatch
 from headrace.torch._compiler import eager_optimizer
 from headrace.torch._embedding import Embedding
+from headrace.torch._fused import split_columns
 from headrace.torch._learner import read_dense
 from headrace.torch._matching import ByFeature, Matcher, State, input_orders, match_by_name
 from headrace.torch._optimizer import Optimizer
@@ -173,7 +174,7 @@ class Recommender(nn.Module):
     ) -> Tensor:
         shape = self.shape
         vectors, wide = (
-            packed.split([shape.vectors * shape.dim, shape.wide], 1)
+            split_columns(packed, [shape.vectors * shape.dim, shape.wide])
             if shape.wide
             else (packed, None)
         )

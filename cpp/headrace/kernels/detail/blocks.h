@@ -91,6 +91,9 @@ class Block {
   void add_squares(const Block& other) {
     for (std::size_t i = 0; i < kVectors; ++i) vectors_[i] += other.vectors_[i] * other.vectors_[i];
   }
+  void multiply(const Block& other) {
+    for (std::size_t i = 0; i < kVectors; ++i) vectors_[i] *= other.vectors_[i];
+  }
   void multiply(float factor) {
     for (Vector& vector : vectors_) vector *= factor;
   }

@@ -2,13 +2,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import ClassVar, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from headrace._errors import ConfigError
+from headrace.torch._layers import side_by_side
 
 
 class History(NamedTuple):
@@ -72,7 +71,7 @@ class Inputs(NamedTuple):
     """Each ``[rows]``: the ids in a history."""
 
     def flat(self) -> Tensor:
-        return torch.cat([self.numbers, self.vectors], 1) if self.numbers.shape[1] else self.vectors
+        return side_by_side([self.numbers, self.vectors])
 
 
 class Model(nn.Module):
@@ -80,28 +79,3 @@ class Model(nn.Module):
 
     wants_wide: ClassVar[bool] = False
     wants_sequences: ClassVar[bool] = False
-
-
-def mlp(
-    widths: Sequence[int],
-    dropout: float = 0.0,
-    outputs: int | None = None,
-    *,
-    layer_norm: bool = False,
-) -> nn.Sequential:
-    """Layers with ReLU, and then a linear one if there are ``outputs``.
-
-    With ``layer_norm``, each ReLU's input is normalised over its row.
-    """
-    if min(widths) < 1:
-        raise ConfigError(f"the widths of layers must be 1 or more, not {list(widths)}.")
-    layers: list[nn.Module] = []
-    for before, after in pairwise(widths):
-        layers += [
-            nn.Linear(before, after),
-            nn.Sequential(nn.LayerNorm(after), nn.ReLU(inplace=True))
-            if layer_norm and after > 1
-            else nn.ReLU(inplace=True),
-            nn.Dropout(dropout) if dropout else nn.Identity(),
-        ]
-    return nn.Sequential(*layers, *([] if outputs is None else [nn.Linear(widths[-1], outputs)]))

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from headrace import _arguments
-from headrace.torch.models._base import Inputs, Shape, mlp
+from headrace.torch._fused import Branch, fused_sum
+from headrace.torch._layers import MLP
+from headrace.torch.models._base import Inputs, Shape
 from headrace.torch.models._slots import (
     Axes,
     BuiltInModel,
@@ -46,13 +48,14 @@ class DCNv2(BuiltInModel):
             else nn.Sequential(nn.Linear(width, low_rank, bias=False), nn.Linear(low_rank, width))
             for _ in range(cross_layers)
         )
-        self.deep = mlp([width, *hidden], dropout, layer_norm=layer_norm)
+        self.deep = MLP([width, *hidden], dropout=dropout, layer_norm=layer_norm)
         self.head = nn.Linear([width, *hidden][-1] + (0 if self._stacked else width), shape.outputs)
 
     def forward(self, inputs: Inputs) -> Tensor:
         first = crossed = inputs.flat()
         for layer in self.cross:
-            crossed = torch.addcmul(crossed, first, layer(crossed))
+            mixed = fused_sum(Branch([crossed], [layer]))
+            crossed = torch.addcmul(crossed, first, layer(crossed) if mixed is None else mixed)
         logits: Tensor = self.head(
             self.deep(crossed) if self._stacked else torch.cat([crossed, self.deep(first)], 1)
         )

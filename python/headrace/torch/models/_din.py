@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from headrace._errors import ConfigError
-from headrace.torch.models._base import Inputs, Shape, mlp
+from headrace.torch._layers import MLP
+from headrace.torch.models._base import Inputs, Shape
 from headrace.torch.models._slots import (
     Axes,
     Axis,
@@ -28,7 +29,7 @@ class _Attention(nn.Module):
         super().__init__()
         self.register_buffer("_places", torch.arange(length), persistent=False)
         self.recency = nn.Parameter(0.1 * torch.randn(length, dim))
-        self.score = mlp([4 * dim, *widths], outputs=1)
+        self.score = MLP([4 * dim, *widths], outputs=1)
 
     def forward(self, history: Tensor, lengths: Tensor, target: Tensor) -> Tensor:
         ages = (lengths[:, None] - 1 - self._places).clamp(min=0)
@@ -77,10 +78,10 @@ class DIN(BuiltInModel):
         self.attention = nn.ModuleList(
             _Attention(each.length, shape.dim, attention) for each in shape.histories
         )
-        self.deep = mlp(
+        self.deep = MLP(
             [shape.width + 2 * shape.dim * len(shape.histories), *hidden],
-            dropout,
             shape.outputs,
+            dropout=dropout,
             layer_norm=layer_norm,
         )
 
@@ -90,7 +91,7 @@ class DIN(BuiltInModel):
             attend(history, lengths, inputs.vectors[:, target])
             for attend, history, lengths, target in parts
         ]
-        logits: Tensor = self.deep(torch.cat([inputs.numbers, inputs.vectors, *interests], 1))
+        logits: Tensor = self.deep(inputs.numbers, inputs.vectors, *interests)
         return logits
 
     def _axes(self) -> Axes:

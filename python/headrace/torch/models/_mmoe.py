@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from headrace.torch.models._base import Inputs, Shape, mlp
+from headrace.torch._layers import MLP
+from headrace.torch.models._base import Inputs, Shape
 from headrace.torch.models._slots import (
     Axes,
     BuiltInModel,
@@ -32,11 +33,12 @@ class MMoE(BuiltInModel):
         super().__init__(shape)
         self._sizes = (shape.outputs, experts)
         self.experts = nn.ModuleList(
-            mlp([shape.width, *hidden], dropout, layer_norm=layer_norm) for _ in range(experts)
+            MLP([shape.width, *hidden], dropout=dropout, layer_norm=layer_norm)
+            for _ in range(experts)
         )
         self.gates = nn.Linear(shape.width, shape.outputs * experts)
         self.towers = nn.ModuleList(
-            mlp([[shape.width, *hidden][-1], *tower], dropout, 1, layer_norm=layer_norm)
+            MLP([[shape.width, *hidden][-1], *tower], 1, dropout=dropout, layer_norm=layer_norm)
             for _ in range(shape.outputs)
         )
 

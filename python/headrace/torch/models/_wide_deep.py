@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from headrace.torch.models._base import Inputs, Shape, mlp
+from headrace.torch._fused import Branch, Interaction, fused_sum
+from headrace.torch._layers import MLP, pair_products
+from headrace.torch.models._base import Inputs, Shape
 from headrace.torch.models._slots import (
     Axes,
     Axis,
@@ -32,12 +34,23 @@ class WideDeep(BuiltInModel):
         layer_norm: bool = False,
     ) -> None:
         super().__init__(shape)
-        self.deep = mlp([shape.width, *hidden], dropout, shape.outputs, layer_norm=layer_norm)
+        self.deep = MLP(
+            [shape.width, *hidden], shape.outputs, dropout=dropout, layer_norm=layer_norm
+        )
         # Labels share the weights of ids, and each scales them in its own way.
         self.wide = nn.Parameter(torch.ones(shape.wide, shape.outputs))
 
     def forward(self, inputs: Inputs) -> Tensor:
-        logits: Tensor = self.deep(inputs.flat())
+        fused = fused_sum(*self._branches(inputs))
+        return self._unfused(inputs) if fused is None else fused
+
+    def _branches(self, inputs: Inputs) -> list[Branch]:
+        """What ``_unfused`` sums."""
+        deep = Branch([inputs.numbers, inputs.vectors], [self.deep])
+        return [deep] if inputs.wide is None else [deep, Branch([inputs.wide], self.wide)]
+
+    def _unfused(self, inputs: Inputs) -> Tensor:
+        logits: Tensor = self.deep(inputs.numbers, inputs.vectors)
         return logits if inputs.wide is None else torch.addmm(logits, inputs.wide, self.wide)
 
     def _axes(self) -> Axes:
@@ -68,7 +81,6 @@ class DeepFM(WideDeep):
         gated: bool = False,
     ) -> None:
         super().__init__(shape, hidden=hidden, dropout=dropout, layer_norm=layer_norm)
-        self._sizes = (shape.vectors, shape.dim)
         count = max(shape.vectors, 1)
         # The many pairs of many features would drown out the rest, so they also get less gain.
         gain = 1 + (product_gain - 1) * min(1.0, 10 / count) ** 4
@@ -76,12 +88,14 @@ class DeepFM(WideDeep):
         self.pairs = nn.Parameter(torch.full((shape.dim, shape.outputs), scale))
         self.vector_gates = nn.Parameter(torch.ones(shape.vectors)) if gated else None
 
-    def forward(self, inputs: Inputs) -> Tensor:
-        vectors = inputs.vectors.unflatten(1, self._sizes)
-        if self.vector_gates is not None:
-            vectors = vectors * self.vector_gates[:, None]
-        products = vectors.sum(1).square() - vectors.square().sum(1)
-        return torch.addmm(super().forward(inputs), products, self.pairs, alpha=0.5)
+    def _branches(self, inputs: Inputs) -> list[Branch]:
+        dim, gates = self._shape.dim, self.vector_gates
+        machine = Branch([inputs.vectors], self.pairs, Interaction.FACTORIZATION, dim, gates)
+        return [*super()._branches(inputs), machine]
+
+    def _unfused(self, inputs: Inputs) -> Tensor:
+        products = pair_products(inputs.vectors, self._shape.dim, self.vector_gates)
+        return torch.addmm(super()._unfused(inputs), products, self.pairs)
 
     def _axes(self) -> Axes:
         shape = self._shape
