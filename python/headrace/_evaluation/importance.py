@@ -41,7 +41,7 @@ def permuted(
     sample: Sample, column: ColumnInputs, order: NDArray[np.int64], crosses: Mapping[str, list[str]]
 ) -> Sample:
     """What the encoder would have given if that column of the data had been in this order."""
-    ids = sample.ids | {name: sample.ids[name].take(order) for name in column.ids}
+    ids = sample.ids | {name: sample.ids[name].take(to_arrow(order)) for name in column.ids}
     for name, parts in crosses.items():
         if not set(parts).isdisjoint(column.ids):
             table = pa.table({part: ids[part] for part in parts})

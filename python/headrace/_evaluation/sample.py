@@ -45,11 +45,13 @@ class Sample(NamedTuple):
 def to_arrow(column: Any) -> pa.Array:
     """For an array or a ``Ragged`` of one level. The rows of a matrix become lists."""
     if isinstance(column, Ragged):
-        return pa.LargeListArray.from_arrays(column.offsets[0], column.values)
+        return pa.LargeListArray.from_arrays(to_arrow(column.offsets[0]), to_arrow(column.values))
     if column.ndim == 2:
         offsets = np.arange(len(column) + 1) * column.shape[1]
-        return pa.LargeListArray.from_arrays(offsets, column.reshape(-1))
-    return pa.array(column)
+        return pa.LargeListArray.from_arrays(to_arrow(offsets), to_arrow(column.reshape(-1)))
+    # pa.array would import pandas, if it is installed, and that takes longer than the sampling.
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(column))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), buffers)
 
 
 def from_arrow(array: pa.Array) -> Any:
@@ -86,7 +88,11 @@ class Sampler:
             columns = [own, batch[NUMBERS], *batch_targets(self._config, batch)]
             columns += [batch.ids(name) for name in self._names]
             names = list(map(str, range(len(columns))))
-            self._kept.append(pa.record_batch(list(map(to_arrow, columns)), names).filter(chosen))
+            self._kept.append(
+                pa.record_batch(list(map(to_arrow, columns)), names).take(
+                    to_arrow(np.flatnonzero(chosen))
+                )
+            )
         if len(self._keys) > 2 * self._size:
             self._prune()
 
@@ -95,7 +101,9 @@ class Sampler:
         self._limit = self._keys[-1]
         if self._kept:
             rows = pa.concat_batches(self._kept)
-            self._kept = [rows.filter(rows.column(0).to_numpy() <= self._limit)]
+            self._kept = [
+                rows.take(to_arrow(np.flatnonzero(rows.column(0).to_numpy() <= self._limit)))
+            ]
 
     def result(self) -> Sample | None:
         """The whole sample, on every worker. ``None`` if there were no rows."""
@@ -109,7 +117,7 @@ class Sampler:
         messages = dict.fromkeys(range(self._group.size), own.getvalue().to_pybytes())
         parts = filter(None, self._group.send("sampling rows", messages))
         rows = pa.concat_batches([batch for part in parts for batch in pa.ipc.open_stream(part)])
-        _, *columns = rows.take(np.argsort(rows.column(0).to_numpy())).columns
+        _, *columns = rows.take(to_arrow(np.argsort(rows.column(0).to_numpy()))).columns
         numbers, values, weights = (
             each.flatten().to_numpy().reshape(len(rows), -1) for each in columns[:3]
         )

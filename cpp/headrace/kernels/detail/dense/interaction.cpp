@@ -143,7 +143,7 @@ void DotProducts::backward(std::size_t rows, Rows<const float> gradient) const {
 void Factorization::forward(std::size_t rows, Rows<float> out) const {
   with_best_isa([=, *this] {
     for (std::size_t row = 0; row < rows; ++row) {
-      for_blocks(dim, [&](std::size_t start, auto size) {
+      for_blocks(dim, [&](std::size_t start, auto size) __attribute__((always_inline)) {
         const Moments<size> moments(*this, row, start);
         const auto sum = to_array(moments.sum);
         const auto squares = to_array(moments.squares);
@@ -157,7 +157,7 @@ void Factorization::forward(std::size_t rows, Rows<float> out) const {
 void Factorization::backward(std::size_t rows, Rows<const float> gradient, float* of_gates) const {
   with_best_isa([=, *this] {
     for (std::size_t row = 0; row < rows; ++row) {
-      for_blocks(dim, [&](std::size_t start, auto size) {
+      for_blocks(dim, [&](std::size_t start, auto size) __attribute__((always_inline)) {
         const Block<size> sum = Moments<size>(*this, row, start).sum;
         const Block<size> given(gradient.row(row) + start);
         for (std::size_t i = 0, at = start; at < input.columns; ++i, at += dim) {
