@@ -49,7 +49,7 @@ def to_arrow(column: Any) -> pa.Array:
     if column.ndim == 2:
         offsets = np.arange(len(column) + 1) * column.shape[1]
         return pa.LargeListArray.from_arrays(to_arrow(offsets), to_arrow(column.reshape(-1)))
-    # pa.array would import pandas, if it is installed, and that takes longer than the sampling.
+    # pa.array and to_numpy would import pandas if it is installed, which outlasts the sampling.
     buffers = [None, pa.py_buffer(np.ascontiguousarray(column))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), buffers)
 
@@ -57,9 +57,9 @@ def to_arrow(column: Any) -> pa.Array:
 def from_arrow(array: pa.Array) -> Any:
     """A writable copy, as PyTorch wants it."""
     if not pa.types.is_large_list(array.type):
-        return array.to_numpy().copy()
-    offsets = array.offsets.to_numpy()
-    return Ragged._unchecked(array.flatten().to_numpy().copy(), (offsets - offsets[0],))
+        return np.from_dlpack(array).copy()
+    offsets = np.from_dlpack(array.offsets)
+    return Ragged._unchecked(np.from_dlpack(array.flatten()).copy(), (offsets - offsets[0],))
 
 
 def batch_targets(config: Config, batch: Mapping[str, Any]) -> Targets:
@@ -102,7 +102,7 @@ class Sampler:
         if self._kept:
             rows = pa.concat_batches(self._kept)
             self._kept = [
-                rows.take(to_arrow(np.flatnonzero(rows.column(0).to_numpy() <= self._limit)))
+                rows.take(to_arrow(np.flatnonzero(np.from_dlpack(rows.column(0)) <= self._limit)))
             ]
 
     def result(self) -> Sample | None:
@@ -117,9 +117,9 @@ class Sampler:
         messages = dict.fromkeys(range(self._group.size), own.getvalue().to_pybytes())
         parts = filter(None, self._group.send("sampling rows", messages))
         rows = pa.concat_batches([batch for part in parts for batch in pa.ipc.open_stream(part)])
-        _, *columns = rows.take(to_arrow(np.argsort(rows.column(0).to_numpy()))).columns
+        _, *columns = rows.take(to_arrow(np.argsort(np.from_dlpack(rows.column(0))))).columns
         numbers, values, weights = (
-            each.flatten().to_numpy().reshape(len(rows), -1) for each in columns[:3]
+            np.from_dlpack(each.flatten()).reshape(len(rows), -1) for each in columns[:3]
         )
         ids = dict(zip(self._names, columns[3:], strict=True))
         return Sample(ids, numbers, Targets(values, weights))
