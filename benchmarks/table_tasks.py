@@ -1,7 +1,8 @@
 """How a table step would spread over 64 threads, by a count that needs no such machine.
 
-Each phase counts the ids that it visits. A step cannot end before the longest task of each of its
-parallel loops has, so their sum over all work bounds its share of the time on one thread.
+Each phase counts the ids that it visits. A parallel loop cannot end before its longest task has, so
+the figure is the sum of those tasks over all work. Below 1/64, they do not hold up 64 threads.
+The growth of an index and eviction, which take one thread for each table, are not counted.
 """
 
 from __future__ import annotations
@@ -49,6 +50,6 @@ def longest_share(rows: int, features: list[tuple[str, int, int]]) -> float:
 
 
 if __name__ == "__main__":
-    print(f"The longest tasks' share of a step at {THREADS} threads; {1 / THREADS:.1%} is even")
+    print(f"The longest tasks' share of a step at {THREADS} threads (aim: {1 / THREADS:.1%})")
     for name, case in CASES.items():
         print(f"  {name}: {longest_share(*case):.1%}", flush=True)

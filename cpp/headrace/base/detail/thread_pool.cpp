@@ -42,6 +42,9 @@ bool spin_until(Priority priority, Condition condition) {
   while (!condition()) {
     if (std::chrono::steady_clock::now() > deadline) return false;
     if (priority == Priority::kBackground) std::this_thread::yield();
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
   }
   return true;
 }

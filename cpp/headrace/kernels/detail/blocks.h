@@ -38,8 +38,8 @@ template <class Body>
   });
 }
 
-/// Calls `body(dim)`, with a constant for a linear model's single weight and for the usual short
-/// vectors. Loop control would take most of the time of such rows.
+/// Calls `body(dim)`, with a constant for a linear model's single weight and for the usual sizes of
+/// vectors. Loop control would take much of the time of such rows.
 template <class Body>
 [[gnu::always_inline]] inline void with_dim(std::size_t dim, const Body& body) {
   switch (dim) {
@@ -51,6 +51,8 @@ template <class Body>
       return body(Count<16>{});
     case 32:
       return body(Count<32>{});
+    case 64:
+      return body(Count<64>{});
     default:
       return body(dim);
   }
