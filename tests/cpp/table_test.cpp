@@ -169,5 +169,39 @@ TEST(Table, ReadersSeeWholeStepsWhileItGrows) {
   EXPECT_EQ(weights_of(embeddings).at(0), -8);
 }
 
+// Large enough for every phase to be split by ids, so that the thread sanitizer sees them all.
+TEST(SplitStep, GivesTheRowsOfOneThread) {
+  constexpr std::size_t kRows = 20'000;
+  const auto train = [](int threads) {
+    const auto table = [](const char* name, std::int64_t dim) {
+      return TableConfig{.name = name,
+                         .dim = dim,
+                         .admit_after = 2,
+                         .max_rows = 6000,
+                         .eviction = Eviction::kLeastFrequent};
+    };
+    Embeddings embeddings({table("vector", 3), table("wide", 1)},
+                          {{"vector", "vector"}, {"wide", "wide"}}, {.threads = threads});
+    std::mt19937 random(0);
+    Ids ids(kRows);
+    std::vector<float> gradients(4 * kRows);
+    for (int step = 0; step < 3; ++step) {
+      for (std::int64_t& id : ids) id = random_id(random, 30'000);
+      for (float& value : gradients) value = static_cast<float>(random() % 1000) / 999;
+      const std::vector<FeatureInput> inputs(2, FeatureInput{ids});
+      embeddings.backward(embeddings.lookup(inputs), FeatureGradient{gradients.data(), 4});
+      EXPECT_TRUE(embeddings.step());
+    }
+    const Ids kept = embeddings.ids("vector");
+    EXPECT_EQ(kept.size(), 6000U);
+    EXPECT_EQ(embeddings.ids("wide"), kept);
+    std::vector<float> rows(4 * kept.size());
+    embeddings.read("vector", kept, std::span(rows).first(3 * kept.size()));
+    embeddings.read("wide", kept, std::span(rows).last(kept.size()));
+    return std::pair(kept, rows);
+  };
+  EXPECT_EQ(train(16), train(1));
+}
+
 }  // namespace
 }  // namespace headrace
