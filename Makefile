@@ -115,10 +115,11 @@ fuzz:
 	cd build/fuzz && HEADRACE_ISA=baseline ./decoders corpus -runs=0 -verbosity=0
 
 bench: setup
+	$(BIN)/python benchmarks/command.py
 	$(BIN)/python benchmarks/load.py
 	$(BIN)/python benchmarks/embed.py
 	$(BIN)/python benchmarks/train.py
-	$(BIN)/python benchmarks/command.py
+	$(BIN)/python benchmarks/trainer_loop.py
 	$(BIN)/python benchmarks/threads.py
 	$(BIN)/python benchmarks/tf_data.py
 
@@ -141,6 +142,7 @@ build/peers/ready: benchmarks/requirements-peers.txt
 	touch $@
 
 bench-peers: setup build/peers/ready
+	$(BIN)/python benchmarks/whole_job.py build/peers/bin/python
 	$(BIN)/python benchmarks/peers.py build/peers/bin/python
 
 bench-scale: setup

@@ -1,70 +1,84 @@
-"""The loop of `headrace train` against a hand-written one, and DLRM's fused interaction.
+"""`headrace train`, timed from outside, against what this machine can multiply: `[MODEL...]`.
 
-Both loops train the same model on the same features. Start-up and checkpoints are left out.
+The limit is the model's matrix products alone (six operations per weight and row), at NumPy's best
+float32 rate on a large square product. All other work counts against us.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from unittest import mock
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
 
-import torch
+import numpy as np
+from safetensors.numpy import load_file
 
-import headrace.torch
-from headrace._recipe.config import Config
-from headrace._recipe.infer import complete
-from headrace.torch._recommender import Recommender
-from race import OURS, race, report
-from workloads import make
+from workloads import WORKLOADS, make
 
-BATCH = 2048
-MODELS = {
-    "wide_deep": {"hidden": [256, 128]},
-    "dlrm": {"bottom": [512, 256, 64], "hidden": [512, 256]},
+FIXED = ["model.dim=16", "model.hidden=[64,32]", "training.batch_size=4096"]
+# The share of the Criteo workload to train on, and settings that pin the model's size.
+MODELS: dict[str, tuple[float, list[str]]] = {
+    "wide_deep": (1, []),
+    "deepfm": (1, []),
+    "dlrm": (1, ["model.bottom=[64]"]),
+    "dcn_v2": (0.1, ["model.cross_layers=2", "model.low_rank=null"]),
 }
 
 
-def epochs(config: Config, *, by_hand: bool) -> Callable[[], int]:
-    model = Recommender(config)
-    trainer = model.trainer("cpu", training=True)
-    dataset = model.encoder.open(config.data, BATCH, shuffle=True)
+class Timing(NamedTuple):
+    """The rate is that of two more epochs. The overhead is what one takes beyond that rate."""
 
-    def epoch() -> int:
-        if not by_hand:
-            trainer.fit(dataset, verbose=False)
-        for batch in headrace.torch.Loader(dataset) if by_hand else ():
-            loss = torch.nn.functional.binary_cross_entropy_with_logits(
-                model(batch)[:, 0], batch["label"].float()
-            )
-            loss.backward()
-            trainer.optimizer.step()
-            trainer.optimizer.zero_grad()
-        return dataset.num_rows
-
-    return epoch
+    rows_per_second: float
+    overhead_seconds: float
+    one_epoch_seconds: float
+    weights: int
 
 
-def unfused(epoch: Callable[[], int]) -> int:
-    with mock.patch("headrace.torch.models._dlrm._can_fuse", return_value=False):
-        return epoch()
+def process_seconds(*command: object) -> float:
+    start = time.perf_counter()
+    subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
 
 
-def measure(name: str) -> None:
-    data = list(map(str, make("criteo", 0.1)))
-    config, _ = complete(
-        Config.model_validate(
-            {"data": data, "labels": "label", "model": {"name": name, **MODELS[name]}}
-        )
-    )
-    contenders = {OURS: epochs(config, by_hand=False), "by hand": epochs(config, by_hand=True)}
-    if name == "dlrm":
-        contenders["unfused"] = lambda: unfused(contenders[OURS])
-    rates = race(contenders, rounds=5)
-    gain = f", {rates[OURS] / rates['unfused']:.2f}x by fusing" if "unfused" in rates else ""
-    report(f"{name} ({rates[OURS] / rates['by hand']:.0%} of the hand-written loop{gain})", rates)
+def peak_flops(size: int = 2048, rounds: int = 12) -> float:
+    matrix, best = np.ones((size, size), np.float32), float("inf")
+    for _ in range(rounds):
+        start = time.perf_counter()
+        matrix @ matrix
+        best = min(best, time.perf_counter() - start)
+    return 2 * size**3 / best
+
+
+def time_training(model: str, rounds: int = 2) -> Timing:
+    scale, settings = MODELS[model]
+    data, rows = make("criteo", scale)[0].parent, WORKLOADS["criteo"].rows * scale
+    train = [sys.executable, "-m", "headrace", "train", "--data", data, "--label", "label"]
+    train += ["--model", model, "--set", *FIXED, *settings]
+    with tempfile.TemporaryDirectory() as folder:
+        times = [
+            [
+                process_seconds(*train, "--epochs", epochs, "--output", f"{folder}/{turn}-{epochs}")
+                for epochs in (1, 3)
+            ]
+            for turn in range(rounds)
+        ]
+        dense = load_file(Path(folder, "0-1/model/dense.safetensors"))
+    one, three = np.min(times, 0)
+    rate = 2 * rows / (three - one)
+    return Timing(rate, one - rows / rate, one, sum(x.size for x in dense.values() if x.ndim == 2))
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(2)
-    for model_name in MODELS:
-        measure(model_name)
+    for name in sys.argv[1:] or MODELS:
+        timing, peak = time_training(name), peak_flops()
+        importing = min(process_seconds(sys.executable, "-c", "import torch") for _ in range(2))
+        print(
+            f"{name}: {timing.rows_per_second / 1e3:,.0f}k rows/s, "
+            f"{timing.rows_per_second * 6 * timing.weights / peak:.0%} of {peak / 1e9:.0f} GFLOPS, "
+            f"{timing.overhead_seconds:.1f} s of overhead "
+            f"({timing.overhead_seconds / importing:.1f}x importing PyTorch)",
+            flush=True,
+        )

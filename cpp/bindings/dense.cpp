@@ -2,6 +2,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
+#include <sys/auxv.h>
 
 #include <optional>
 #include <tuple>
@@ -42,6 +43,17 @@ NumPy new_matrix(std::size_t rows, std::size_t columns) {
   dense::Floats floats(pool(), rows * columns);
   float* data = floats.data();
   return {data, {rows, columns}, make_owner(std::move(floats)), {}, nb::dtype<float>()};
+}
+
+bool has_bfloat16() {
+#ifdef __x86_64__
+  // Processors with AMX have this too.
+  return __builtin_cpu_supports("avx512bf16") != 0;
+#elif defined(HWCAP2_BF16)
+  return (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
+#else
+  return false;
+#endif
 }
 
 template <class... Parts>
@@ -151,6 +163,7 @@ void bind_dense(nb::module_& module) {
       .value("NONE", dense::Interaction::kNone)
       .value("DOT_PRODUCTS", dense::Interaction::kDotProducts)
       .value("FACTORIZATION", dense::Interaction::kFactorization);
+  module.def("has_bfloat16", has_bfloat16);
   module.def("new_matrix", new_matrix);
   module.def("dense_forward",
              [](const std::vector<Values>& tensors, std::size_t inputs,

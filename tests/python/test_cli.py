@@ -232,3 +232,12 @@ def test_warm_start_with_a_new_feature_and_label(cli, trained, parquet, tmp_path
     )
     old, new = (model_in(run)[1]["user_id"] for run in (trained / "run", tmp_path / "run"))
     np.testing.assert_allclose([new[each] for each in old], list(old.values()), atol=1e-7)
+
+
+def test_training_imports_nothing_slow_that_it_does_not_need(clicks, tmp_path):
+    words = ["train", "--data", clicks / "train.parquet", "--label", "click", "--epochs", 1]
+    words += ["--output", tmp_path / "run"]
+    command = [sys.executable, "-X", "importtime", "-m", "headrace", *map(str, words)]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert imported & {"torch", "torch._dynamo", "sympy", "pandas"} == {"torch"}

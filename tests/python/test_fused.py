@@ -1,6 +1,7 @@
 """The fused dense operators, against autograd on PyTorch's own operators in float64."""
 
 import copy
+import json
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import headrace as hr
 import headrace.torch as ht
+from headrace import _core
 from headrace.torch import models
 from headrace.torch._fused import split_columns
 
@@ -227,3 +229,23 @@ def test_inputs_of_the_wrong_shape_are_refused():
         ht.FactorizationMachine(4)(torch.zeros(2, 6))
     with pytest.raises(hr.ConfigError, match="3 vectors of 4"):
         ht.DotInteraction(3, 4)(torch.zeros(2, 8))
+
+
+def test_bfloat16_trains_a_near_model_where_the_device_has_it(cli, clicks, tmp_path, monkeypatch):
+    def train(precision, status=0):
+        words = ["--label", "click", "--model", "dcn_v2", "--epochs", 1, "--batch-size", 500]
+        words += ["--output", tmp_path / precision, "--set", f"training.precision={precision}"]
+        return cli("train", "--data", clicks / "train.parquet", *words, status=status)
+
+    monkeypatch.setattr(_core, "has_bfloat16", lambda: False)
+    assert "no bfloat16" in train("bfloat16", status=2)
+    monkeypatch.setattr(_core, "has_bfloat16", lambda: True)
+    train("bfloat16")
+    train("float32")
+    # Scoring needs no such device.
+    monkeypatch.setattr(_core, "has_bfloat16", lambda: False)
+    half, whole = (
+        json.loads(cli("evaluate", tmp_path / run, "--data", clicks / "test.parquet", "--json"))
+        for run in ("bfloat16", "float32")
+    )
+    assert 1e-7 < abs(half["loss"] - whole["loss"]) < 0.01

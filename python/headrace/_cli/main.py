@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import headrace
 from headrace import _core
 from headrace._cli.flags import SOURCE_HELP, add_command, add_list, add_output, whole_number
+from headrace._cli.imports import lasting_objects
 from headrace._cli.table_flags import add_table_commands
 from headrace._cli.text_options import add_text_options
 from headrace._cli.workers import WorkersFailed
@@ -221,8 +222,10 @@ def _run(words: list[str]) -> int:
     # Imported late, so that --help is quick and a command needs only what it uses.
     module, function = arguments.runner.split(":")
     try:
+        with lasting_objects():
+            command = getattr(importlib.import_module(f"headrace._cli.{module}"), function)
         with caching_text_indexes():
-            getattr(importlib.import_module(f"headrace._cli.{module}"), function)(arguments)
+            command(arguments)
     except WorkersFailed as error:
         return _fail(error, str(error), error.status)
     except MemoryError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 
+from headrace._cli.imports import lasting_objects
 from headrace._cli.workers import handed_to_workers
 from headrace._distributed.group import current_group
 from headrace._errors import ConfigError
@@ -39,7 +40,8 @@ def train(arguments: Namespace) -> None:
     if not (resume and RUN_FILE in RunFolder(config.output).storage.names()):
         require_apart(config.output, [*config.data, *config.validation])
     # Importing PyTorch takes seconds, which neither a mistake nor the launcher should cost.
-    from headrace.torch._run import run_training
+    with lasting_objects():
+        from headrace.torch._run import run_training
 
     run_training(config, resume=resume)
 

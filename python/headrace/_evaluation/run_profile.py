@@ -18,8 +18,9 @@ from headrace._storage.stores import without_secrets
 
 _BATCH_ROWS = 2048
 _MAX_BATCHES = 10
-# Training on a row costs at least three times as much as scoring it, so this is under a tenth.
-_SCORED_PER_ROW_TRAINED = 0.25
+_CHECKED_PER_ROW_TRAINED = 0.25
+# Scoring a row in a small batch costs almost as much as training on it.
+_SCORED_PER_ROW_TRAINED = 0.04
 # Rows times columns that even the shortest training may score: a fraction of a second.
 _FREE_CELLS = 1 << 20
 _MIN_IMPORTANCE_ROWS = 256
@@ -30,8 +31,11 @@ def profile_run(
 ) -> dict[str, Any]:
     """Further keys of ``summary.json``. All workers call it."""
     config, columns = model.config, inputs_by_column(model.config)
-    budget = int(max(_SCORED_PER_ROW_TRAINED * rows_trained, _FREE_CELLS / max(len(columns), 1)))
-    sample, unknown = _sample_training(model, min(budget // _BATCH_ROWS + 1, _MAX_BATCHES), group)
+    checked, budget = (
+        int(max(share * rows_trained, _FREE_CELLS / max(len(columns), 1)))
+        for share in (_CHECKED_PER_ROW_TRAINED, _SCORED_PER_ROW_TRAINED)
+    )
+    sample, unknown = _sample_training(model, min(checked // _BATCH_ROWS + 1, _MAX_BATCHES), group)
     alone = strengths(config, sample) if sample else {}
     rows = min(max(budget // (len(columns) + 1), _MIN_IMPORTANCE_ROWS), MAX_ROWS)
     if validation is not None:

@@ -199,6 +199,7 @@ class TrainingConfig(Section):
     average: bool = True
     recount: bool = True
     negative_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
+    precision: Literal["float32", "bfloat16"] = "float32"
     wire: Literal["float32", "float16", "bfloat16"] = "float32"
 
     @property

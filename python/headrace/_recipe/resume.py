@@ -23,6 +23,7 @@ _FREE = (
     "table.device",
     "table.device_memory",
     "training.patience",
+    "training.precision",
 )
 
 

@@ -178,7 +178,13 @@ class Recommender(nn.Module):
             if shape.wide
             else (packed, None)
         )
-        outputs: Tensor = self.dense(models.Inputs(numbers, vectors, wide, histories, lengths))
+        inputs = models.Inputs(numbers, vectors, wide, histories, lengths)
+        # Scores are always of float32, so that they are the same on any machine and in an export.
+        if self.training and self.config.training.precision == "bfloat16":
+            with torch.autocast(packed.device.type, torch.bfloat16):
+                outputs: Tensor = self.dense(inputs)
+        else:
+            outputs = self.dense(inputs)
         return outputs
 
     def matcher(self, earlier: Config) -> Matcher:
@@ -207,6 +213,11 @@ class Recommender(nn.Module):
     def trainer(self, device: str, *, training: bool) -> Trainer:
         config, settings, optimizer = self.config, self.config.training, None
         self.to(find_device(device))
+        if training and settings.precision == "bfloat16" and not has_bfloat16(find_device(device)):
+            raise ConfigError(
+                f'the device "{device}" has no bfloat16 arithmetic, and emulating it would be '
+                "slower than float32. Set training.precision to float32."
+            )
         if training and settings.negative_rate < 1:
             is_binary = [label.task == "binary" for label in config.labels.values()]
             offset = -math.log(settings.negative_rate)
@@ -259,6 +270,12 @@ def find_device(name: str) -> torch.device:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     return device
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return _core.has_bfloat16()
 
 
 def _replayed(tables: Any) -> Embeddings:
