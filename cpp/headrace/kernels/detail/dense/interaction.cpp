@@ -38,8 +38,12 @@ std::array<float, N> to_array(const Block<N>& block) {
   return values;
 }
 
-// Copies whole panels' worth, and so reads and writes up to kPanelColumns - 1 floats too many.
-void copy_rounded_up(const float* from, std::size_t count, float* to) {
+// Copies whole panels' worth, and so up to kPanelColumns - 1 floats too many, if there is `room`.
+void copy_rounded_up(const float* from, std::size_t count, float* to, std::size_t room) {
+  if (padded(count) > room) {
+    std::copy_n(from, count, to);
+    return;
+  }
   for (std::size_t i = 0; i < count; i += kPanelColumns) {
     asm("" : "+r"(i));  // Or else the loop becomes a call of memcpy.
     std::memcpy(to + i, from + i, kPanelColumns * sizeof(float));
@@ -54,7 +58,7 @@ DotProducts::DotProducts(std::span<const TileInput> inputs, std::size_t dim,
   for (const TileInput& input : inputs) count_ += input.columns / dim;
   vectors_ = Floats(pool, count_ * dim);
   panels_ = Floats(pool, padded(count_) * padded(dim));
-  pairs_ = Floats(pool, count_ * padded(count_));
+  pairs_ = Floats(pool, count_ * (padded(count_) + kPanelColumns));
 }
 
 void DotProducts::gather(std::size_t row, float* vectors) const {
@@ -79,17 +83,15 @@ void DotProducts::forward(std::size_t rows, Rows<float> out) const {
                 .left = vectors.from(first),
                 .right = transposed.from(0),
                 .out = pairs.from(first)});
+      // The band's part of the next row.
+      prefetch(out.row(row + 1) + width(first, dim_), (end - first) * end * sizeof(float));
     }
     with_best_isa([&] {
       float* next = std::copy_n(vectors.data, dim_, out.row(row));
       const float* end = out.row(row) + width(count_, dim_);
+      // The next vector's products overwrite what is copied too much.
       for (std::size_t i = 1; i < count_; next += i++) {
-        // The next vector's products overwrite what is copied too much.
-        if (next + padded(i) <= end) {
-          copy_rounded_up(pairs.row(i), i, next);
-        } else {
-          std::copy_n(pairs.row(i), i, next);
-        }
+        copy_rounded_up(pairs.row(i), i, next, end - next);
       }
     });
   }
@@ -98,14 +100,20 @@ void DotProducts::forward(std::size_t rows, Rows<float> out) const {
 void DotProducts::backward(std::size_t rows, Rows<const float> gradient) const {
   const Panels<float> vectors{panels_.data(), count_};
   const Rows<float> sums{vectors_.data(), dim_};
-  // Only the triangle below the diagonal is ever written.
-  const Rows<float> pairs{pairs_.data(), padded(count_)};
+  // It has zeros on and above the diagonal.
+  const Rows<float> pairs{pairs_.data(), padded(count_) + kPanelColumns};
   std::fill_n(pairs.data, count_ * pairs.stride, 0.0F);
   for (std::size_t row = 0; row < rows; ++row) {
     gather(row, sums.data);
     pack(sums.as_const(), count_, dim_, vectors);
-    const float* next = gradient.row(row) + dim_;
-    for (std::size_t i = 1; i < count_; next += i++) std::copy_n(next, i, pairs.row(i));
+    with_best_isa([&] {
+      const float* next = gradient.row(row) + dim_;
+      const float* end = gradient.row(row) + width(count_, dim_);
+      for (std::size_t i = 1; i < count_; next += i++) {
+        copy_rounded_up(next, i, pairs.row(i), end - next);
+        Block<kPanelColumns>().store(pairs.row(i) + i);
+      }
+    });
     // A vector's gradient has a term for each earlier vector, and then for each later one.
     for (std::size_t first = 0; first < count_; first += kBandVectors) {
       const std::size_t end = std::min(count_, first + kBandVectors);
@@ -134,6 +142,7 @@ void DotProducts::backward(std::size_t rows, Rows<const float> gradient) const {
         } else {
           std::copy_n(own, input.columns, to);
         }
+        if (input.columns > 0) prefetch(input.gradient.row(row + 1), input.columns * sizeof(float));
       }
       own += input.columns;
     }

@@ -4,6 +4,7 @@
 #include <functional>
 #include <utility>
 
+#include "headrace/base/detail/isa.h"
 #include "headrace/base/detail/random.h"
 #include "headrace/base/detail/thread_pool.h"
 #include "headrace/kernels/detail/dense/activation.h"
@@ -95,6 +96,11 @@ class BranchPass {
   void backward(const Tile& tile, Rows<const float> saved, Rows<const float> gradient) const {
     std::vector<TileInput> inputs = inputs_from(tile.first_row);
     for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i].accumulates = accumulates_[i];
+    // What the layers saved has left the cache, and is too scattered for the hardware to predict.
+    const std::size_t start = stages_.empty() ? saved_end_ : stages_[0].saved_start;
+    for (std::size_t row = 0; start < saved_end_ && row < tile.rows; ++row) {
+      prefetch(saved.row(row) + start, (saved_end_ - start) * sizeof(float));
+    }
     Floats memory;
     if (!stages_.empty() && !stages_.back().activation.is_identity()) {
       memory = Floats(network_->pool, tile.rows * gradient.stride);
