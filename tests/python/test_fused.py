@@ -248,4 +248,8 @@ def test_bfloat16_trains_a_near_model_where_the_device_has_it(cli, clicks, tmp_p
         json.loads(cli("evaluate", tmp_path / run, "--data", clicks / "test.parquet", "--json"))
         for run in ("bfloat16", "float32")
     )
-    assert 1e-7 < abs(half["loss"] - whole["loss"]) < 0.01
+    assert (
+        1e-7
+        < abs(half["metrics"]["click"]["logloss"] - whole["metrics"]["click"]["logloss"])
+        < 0.01
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import gc
 import sys
@@ -12,8 +13,8 @@ from collections.abc import Iterator
 def lasting_objects() -> Iterator[None]:
     """For importing modules, whose objects last as long as the process.
 
-    The garbage collector would search PyTorch's several times during its import, again and again
-    while training, and once more at the exit.
+    The garbage collector would search PyTorch's several times during its import, and again and
+    again while training.
     """
     was_enabled, modules = gc.isenabled(), len(sys.modules)
     gc.disable()
@@ -22,5 +23,7 @@ def lasting_objects() -> Iterator[None]:
     finally:
         if len(sys.modules) > modules:
             gc.freeze()
+            # Extension modules report leaks if the exit cannot collect everything.
+            atexit.register(gc.unfreeze)
         if was_enabled:
             gc.enable()
