@@ -257,11 +257,12 @@ def check_collectives_do_not_grow_with_tables():
 
 
 def check_a_training_step_takes_six_collectives():
-    """Every thread's count, with rows admitted and evicted in every step."""
+    """Every thread's count, with rows admitted and evicted, and counts pruned, in every step."""
     group, counts, rng = current_group(), [], np.random.default_rng(0)
     for steps in (8, 8, 24):
         rows = pa.table({"x": rng.integers(0, 20_000, steps * 4096), "y": [0, 1] * steps * 2048})
-        model, groups = Model(max_rows=500, admit_after=2), (group, group.ahead, group.files)
+        model = Model(max_rows=100, admit_after=2, max_candidates=2000)
+        groups = (group, group.ahead, group.files)
         before = sum(each.collectives for each in groups)
         headrace.torch.Trainer(model, "y").fit(hr.Dataset(rows, 4096), verbose=False)
         counts.append(sum(each.collectives for each in groups) - before)
@@ -380,6 +381,18 @@ def check_a_callback_on_one_worker_stops_all():
     )
     assert [record["validation"]["rows"] for record in history] == [11] * 4
     assert_close(model.tables, first_epoch.tables)
+
+
+def check_a_step_callback_on_one_worker_stops_all_at_once():
+    class Stop(headrace.torch.Callback):
+        def on_step(self, trainer, step, loss):
+            if step == 3:
+                trainer.stop()
+
+    rows = hr.Dataset(pa.table({"x": range(40), "y": [0, 1] * 20}), 4)
+    callbacks = [Stop()] if RANK == 1 else []
+    [record] = headrace.torch.Trainer(Model(), "y").fit(rows, callbacks=callbacks, verbose=False)
+    assert record["step"] == 3
 
 
 def check_disagreements_are_errors():

@@ -232,7 +232,7 @@ class Trainer:
             kept,
             output is not None,
             verbose,
-            on_step,
+            on_step if listed else None,
             on_record,
             self._starts_warm,
             self._profile,
