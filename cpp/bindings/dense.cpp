@@ -21,8 +21,9 @@ using Values = nb::ndarray<const float, nb::device::cpu>;
 using Gradient = std::optional<nb::ndarray<float, nb::device::cpu>>;
 // Tensors are named by their index in one list, in which the inputs come first.
 using Index = std::optional<std::size_t>;
-// The weight, the bias, the normalisation's weight, bias and epsilon, ReLU and dropout.
-using LayerPlan = std::tuple<std::size_t, Index, Index, Index, float, bool, float>;
+// The weight, the bias, the normalisation's weight, bias and epsilon, ReLU, dropout and
+// cross_layers.
+using LayerPlan = std::tuple<std::size_t, Index, Index, Index, float, bool, float, std::size_t>;
 // The inputs, the interaction, its dimension and gates, and the layers.
 using BranchPlan = std::tuple<std::vector<std::size_t>, dense::Interaction, std::size_t, Index,
                               std::vector<LayerPlan>>;
@@ -119,13 +120,25 @@ class NetworkBuilder {
     return {values.data(), gradient ? gradient->data() : nullptr};
   }
 
+  // For a branch whose last layer ends a cross layer.
+  void check_cross(const dense::Branch& branch) const {
+    const std::size_t width = network_.interaction_width(branch);
+    const std::size_t count = branch.layers.back().cross_layers;
+    require(branch.interaction != dense::Interaction::kNone && count <= branch.layers.size(),
+            "a cross layer needs an interaction, and its layers.");
+    const std::size_t first = branch.layers.size() - count;
+    require(branch.layers.back().outputs == width &&
+                (first == 0 || branch.layers[first - 1].outputs == width),
+            "a cross layer must take and give ", width, " columns.");
+  }
+
   void add_branch(const BranchPlan& plan) {
     const auto& [inputs, interaction, dim, gates, layers] = plan;
     dense::Branch& branch = network_.branches.emplace_back(dense::Branch{inputs, interaction, dim});
     std::size_t columns = 0;
     for (const std::size_t index : inputs) {
       const std::size_t own = network_.inputs.at(index).columns;
-      require(interaction == dense::Interaction::kNone || (dim > 0 && own % dim == 0),
+      require(interaction <= dense::Interaction::kConcatenation || (dim > 0 && own % dim == 0),
               "an input of ", own, " columns is no whole number of vectors of ", dim, ".");
       columns += own;
     }
@@ -136,7 +149,8 @@ class NetworkBuilder {
       branch.gates = parameter(gates, columns / dim);
     }
     std::size_t width = network_.interaction_width(branch);
-    for (const auto& [weight, bias, norm_weight, norm_bias, epsilon, relu, dropout] : layers) {
+    for (const auto& [weight, bias, norm_weight, norm_bias, epsilon, relu, dropout, crossed] :
+         layers) {
       const Values& weights = tensors_->at(weight);
       require(weights.ndim() == 2, "a layer's weight must be a matrix.");
       require(weights.shape(1) == width, "a layer takes ", weights.shape(1),
@@ -146,7 +160,8 @@ class NetworkBuilder {
               "a layer's normalisation or dropout is incomplete.");
       branch.layers.push_back({outputs, parameter(weight, outputs * width),
                                parameter(bias, outputs), parameter(norm_weight, outputs),
-                               parameter(norm_bias, outputs), epsilon, relu, dropout});
+                               parameter(norm_bias, outputs), epsilon, relu, dropout, crossed});
+      if (crossed > 0) check_cross(branch);
       width = outputs;
     }
   }
@@ -161,6 +176,7 @@ class NetworkBuilder {
 void bind_dense(nb::module_& module) {
   nb::enum_<dense::Interaction>(module, "Interaction")
       .value("NONE", dense::Interaction::kNone)
+      .value("CONCATENATION", dense::Interaction::kConcatenation)
       .value("DOT_PRODUCTS", dense::Interaction::kDotProducts)
       .value("FACTORIZATION", dense::Interaction::kFactorization);
   module.def("has_bfloat16", has_bfloat16);

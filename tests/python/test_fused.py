@@ -106,6 +106,7 @@ MODELS = {
     "dlrm": (models.DLRM, {}),
     "dcn_v2": (models.DCNv2, {}),
     "low_rank": (models.DCNv2, {"low_rank": 7, "structure": "parallel"}),
+    "crosses_alone": (models.DCNv2, {"low_rank": 5, "hidden": [], "cross_layers": 3}),
     "mmoe": (models.MMoE, {}),
 }
 
@@ -126,11 +127,11 @@ def built_in(name, numbers=3, vectors=5, rows=700, **more):
 @pytest.mark.parametrize(("numbers", "vectors"), [(3, 5), (0, 1), (4, 0)])
 @pytest.mark.parametrize("name", MODELS)
 def test_the_built_in_models(name, numbers, vectors):
-    ends_fused = name not in ("dcn_v2", "low_rank", "mmoe")
+    ends_fused = name not in ("low_rank", "mmoe")
     assert_equals_autograd(*built_in(name, numbers, vectors), fused=ends_fused)
 
 
-@pytest.mark.parametrize("name", ["gated", "dlrm"])
+@pytest.mark.parametrize("name", ["gated", "dlrm", "dcn_v2"])
 def test_results_are_the_same_bits_on_any_thread_count(name):
     model, inputs, call = built_in(name, rows=3000, dropout=0.2)
     before, found = torch.get_num_threads(), []

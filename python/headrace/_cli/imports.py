@@ -1,10 +1,11 @@
-"""Makes the imports of a command quicker."""
+"""Prepares a command's process for importing PyTorch."""
 
 from __future__ import annotations
 
 import atexit
 import contextlib
 import gc
+import os
 import sys
 from collections.abc import Iterator
 
@@ -27,3 +28,9 @@ def lasting_objects() -> Iterator[None]:
             atexit.register(gc.unfreeze)
         if was_enabled:
             gc.enable()
+
+
+def spin_briefly() -> None:
+    """PyTorch's idle threads spin for milliseconds, on cores that the loader or other jobs need."""
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import headrace
 from headrace import _core
 from headrace._cli.flags import SOURCE_HELP, add_command, add_list, add_output, whole_number
-from headrace._cli.imports import lasting_objects
+from headrace._cli.imports import lasting_objects, spin_briefly
 from headrace._cli.table_flags import add_table_commands
 from headrace._cli.text_options import add_text_options
 from headrace._cli.workers import WorkersFailed
@@ -219,6 +219,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(words: list[str]) -> int:
     arguments = _parser().parse_args(words, argparse.Namespace(words=words))
+    spin_briefly()
     # Imported late, so that --help is quick and a command needs only what it uses.
     module, function = arguments.runner.split(":")
     try:

@@ -18,9 +18,15 @@ class Chain(nn.Sequential):
     """A base for modules that only call their children in order, so that they can be fused."""
 
 
+class Crossed(NamedTuple):
+    """DCNv2's layer: the interaction's result times ``linear(x)``, plus ``x``."""
+
+    linear: nn.Module
+
+
 class Branch(NamedTuple):
     inputs: Sequence[Tensor]
-    layers: Sequence[nn.Module] | Tensor
+    layers: Sequence[nn.Module | Crossed] | Tensor
     """Modules to apply in order, or an ``[inputs, outputs]`` matrix to multiply by."""
     interaction: Interaction = Interaction.NONE
     dim: int = 0
@@ -37,6 +43,7 @@ class _Layer(NamedTuple):
     norm_epsilon: float = 0.0
     relu: bool = False
     dropout: float = 0.0
+    cross_layers: int = 0
 
 
 class _NotFusable(Exception):
@@ -98,8 +105,11 @@ def _add(tensors: list[Tensor], parameter: Tensor | None) -> int | None:
     return len(tensors) - 1
 
 
-def _leaves(modules: Sequence[nn.Module]) -> Iterator[nn.Module]:
+def _leaves(modules: Sequence[nn.Module | Crossed]) -> Iterator[nn.Module | Crossed]:
     for module in modules:
+        if isinstance(module, Crossed):
+            yield module
+            continue
         # A fused operator would not call the hooks, by which pruning works, for example.
         if (
             module._forward_hooks
@@ -116,7 +126,9 @@ def _leaves(modules: Sequence[nn.Module]) -> Iterator[nn.Module]:
             yield module
 
 
-def _layers_of(given: Sequence[nn.Module] | Tensor, tensors: list[Tensor]) -> list[_Layer]:
+def _layers_of(
+    given: Sequence[nn.Module | Crossed] | Tensor, tensors: list[Tensor]
+) -> list[_Layer]:
     """Appends their parameters to ``tensors``. A subclass may do anything, so types must match."""
     if isinstance(given, Tensor):
         _add(tensors, given.T)
@@ -127,7 +139,12 @@ def _layers_of(given: Sequence[nn.Module] | Tensor, tensors: list[Tensor]) -> li
         if type(module) is nn.Linear:
             _add(tensors, module.weight)
             layers.append(_Layer(len(tensors) - 1, _add(tensors, module.bias)))
-        elif last is None:
+        elif isinstance(module, Crossed):
+            own = _layers_of([module.linear], tensors)
+            if not own or any(each != _Layer(each.weight, each.bias) for each in own):
+                raise _NotFusable
+            layers += [*own[:-1], own[-1]._replace(cross_layers=len(own))]
+        elif last is None or last.cross_layers:
             raise _NotFusable
         elif type(module) is nn.ReLU:
             layers[-1] = last._replace(relu=True)

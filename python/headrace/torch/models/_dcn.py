@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from headrace import _arguments
-from headrace.torch._fused import Branch, fused_sum
+from headrace.torch._fused import Branch, Crossed, Interaction, fused_sum
 from headrace.torch._layers import MLP
 from headrace.torch.models._base import Inputs, Shape
 from headrace.torch.models._slots import (
@@ -52,12 +52,19 @@ class DCNv2(BuiltInModel):
         self.head = nn.Linear([width, *hidden][-1] + (0 if self._stacked else width), shape.outputs)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        first = crossed = inputs.flat()
-        for layer in self.cross:
-            mixed = fused_sum(Branch([crossed], [layer]))
-            crossed = torch.addcmul(crossed, first, layer(crossed) if mixed is None else mixed)
+        parts = [inputs.numbers, inputs.vectors]
+        layers = [Crossed(layer) for layer in self.cross]
+        if self._stacked:
+            whole = Branch(parts, [*layers, self.deep, self.head], Interaction.CONCATENATION)
+            if (fused := fused_sum(whole)) is not None:
+                return fused
+        crossed = fused_sum(Branch(parts, layers, Interaction.CONCATENATION))
+        if crossed is None:
+            first = crossed = inputs.flat()
+            for layer in self.cross:
+                crossed = torch.addcmul(crossed, first, layer(crossed))
         logits: Tensor = self.head(
-            self.deep(crossed) if self._stacked else torch.cat([crossed, self.deep(first)], 1)
+            self.deep(crossed) if self._stacked else torch.cat([crossed, self.deep(*parts)], 1)
         )
         return logits
 

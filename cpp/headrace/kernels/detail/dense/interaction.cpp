@@ -50,7 +50,39 @@ void copy_rounded_up(const float* from, std::size_t count, float* to, std::size_
   }
 }
 
+void concatenate_row(std::span<const TileInput> inputs, std::size_t row, float* out) {
+  for (const TileInput& input : inputs) {
+    if (input.columns == 0) continue;
+    out = std::copy_n(input.values.row(row), input.columns, out);
+    prefetch(input.values.row(row + 1), input.columns * sizeof(float));
+  }
+}
+
+void split_row(std::span<const TileInput> inputs, std::size_t row, const float* gradient) {
+  for (const TileInput& input : inputs) {
+    if (input.gradient.data != nullptr && input.columns > 0) {
+      float* own = input.gradient.row(row);
+      if (input.accumulates) {
+        std::transform(gradient, gradient + input.columns, own, own, std::plus());
+      } else {
+        std::copy_n(gradient, input.columns, own);
+      }
+      prefetch(input.gradient.row(row + 1), input.columns * sizeof(float));
+    }
+    gradient += input.columns;
+  }
+}
+
 }  // namespace
+
+void concatenate(std::span<const TileInput> inputs, std::size_t rows, Rows<float> out) {
+  for (std::size_t row = 0; row < rows; ++row) concatenate_row(inputs, row, out.row(row));
+}
+
+void split_gradient(std::span<const TileInput> inputs, std::size_t rows,
+                    Rows<const float> gradient) {
+  for (std::size_t row = 0; row < rows; ++row) split_row(inputs, row, gradient.row(row));
+}
 
 DotProducts::DotProducts(std::span<const TileInput> inputs, std::size_t dim,
                          const std::shared_ptr<BufferPool>& pool)
@@ -61,19 +93,12 @@ DotProducts::DotProducts(std::span<const TileInput> inputs, std::size_t dim,
   pairs_ = Floats(pool, count_ * (padded(count_) + kPanelColumns));
 }
 
-void DotProducts::gather(std::size_t row, float* vectors) const {
-  for (const TileInput& input : inputs_) {
-    vectors = std::copy_n(input.values.row(row), input.columns, vectors);
-    if (input.columns > 0) prefetch(input.values.row(row + 1), input.columns * sizeof(float));
-  }
-}
-
 void DotProducts::forward(std::size_t rows, Rows<float> out) const {
   const Rows<const float> vectors{vectors_.data(), dim_};
   const Panels<float> transposed{panels_.data(), dim_};
   const Rows<float> pairs{pairs_.data(), padded(count_)};
   for (std::size_t row = 0; row < rows; ++row) {
-    gather(row, vectors_.data());
+    concatenate_row(inputs_, row, vectors_.data());
     pack_transposed(vectors, dim_, count_ - 1, transposed);
     for (std::size_t first = 1; first < count_; first += kBandVectors) {
       const std::size_t end = std::min(count_, first + kBandVectors);
@@ -104,7 +129,7 @@ void DotProducts::backward(std::size_t rows, Rows<const float> gradient) const {
   const Rows<float> pairs{pairs_.data(), padded(count_) + kPanelColumns};
   std::fill_n(pairs.data, count_ * pairs.stride, 0.0F);
   for (std::size_t row = 0; row < rows; ++row) {
-    gather(row, sums.data);
+    concatenate_row(inputs_, row, sums.data);
     pack(sums.as_const(), count_, dim_, vectors);
     with_best_isa([&] {
       const float* next = gradient.row(row) + dim_;
@@ -133,19 +158,7 @@ void DotProducts::backward(std::size_t rows, Rows<const float> gradient) const {
                 .accumulates = true});
     }
     for (std::size_t k = 0; k < dim_; ++k) sums.data[k] += gradient.row(row)[k];
-    const float* own = sums.data;
-    for (const TileInput& input : inputs_) {
-      if (input.gradient.data != nullptr) {
-        float* to = input.gradient.row(row);
-        if (input.accumulates) {
-          std::transform(own, own + input.columns, to, to, std::plus());
-        } else {
-          std::copy_n(own, input.columns, to);
-        }
-        if (input.columns > 0) prefetch(input.gradient.row(row + 1), input.columns * sizeof(float));
-      }
-      own += input.columns;
-    }
+    split_row(inputs_, row, sums.data);
   }
 }
 

@@ -10,6 +10,11 @@
 
 namespace headrace::dense {
 
+void concatenate(std::span<const TileInput> inputs, std::size_t rows, Rows<float> out);
+/// Gives each input its columns of the concatenation's gradient.
+void split_gradient(std::span<const TileInput> inputs, std::size_t rows,
+                    Rows<const float> gradient);
+
 class DotProducts {
  public:
   /// Each input is a whole number of vectors.
@@ -24,8 +29,6 @@ class DotProducts {
   void backward(std::size_t rows, Rows<const float> gradient) const;
 
  private:
-  void gather(std::size_t row, float* vectors) const;
-
   std::span<const TileInput> inputs_;
   std::size_t dim_;
   std::size_t count_ = 0;

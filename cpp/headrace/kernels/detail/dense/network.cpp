@@ -8,6 +8,7 @@
 #include "headrace/base/detail/random.h"
 #include "headrace/base/detail/thread_pool.h"
 #include "headrace/kernels/detail/dense/activation.h"
+#include "headrace/kernels/detail/dense/cross.h"
 #include "headrace/kernels/detail/dense/interaction.h"
 #include "headrace/kernels/detail/dense/linear.h"
 #include "headrace/kernels/detail/dense/tile.h"
@@ -16,7 +17,7 @@ namespace headrace::dense {
 namespace {
 
 // One branch during one pass over a batch. Its part of a saved row holds the interaction's result,
-// and then what each layer's activation keeps.
+// and then what each layer keeps: that of its activation, or a cross's outputs and product.
 class BranchPass {
  public:
   BranchPass(const Network& network, const Branch& branch, std::size_t saved_start)
@@ -27,10 +28,14 @@ class BranchPass {
         saved_end_(saved_start + (interacts() && !branch.layers.empty() ? padded(width_) : 0)) {
     std::size_t inputs = width_;
     for (const Layer& layer : branch.layers) {
-      const Stage& stage = stages_.emplace_back(
-          Stage{Linear(layer, inputs, network.pool), Activation(layer), layer.outputs, saved_end_});
-      const bool writes_out = &layer == &branch.layers.back() && stage.activation.is_identity();
-      if (!writes_out) saved_end_ += stage.activation.saved_width();
+      const Stage& stage =
+          stages_.emplace_back(Stage{Linear(layer, inputs, network.pool), Activation(layer),
+                                     layer.outputs, layer.cross_layers, saved_end_});
+      if (stage.cross_layers > 0) {
+        saved_end_ += 2 * padded(layer.outputs);
+      } else if (&layer != &branch.layers.back() || !stage.is_linear()) {
+        saved_end_ += stage.activation.saved_width();
+      }
       inputs = layer.outputs;
     }
   }
@@ -48,18 +53,27 @@ class BranchPass {
       const Rows<float> result = stages_.empty() ? out : saved.from(0, saved_start_);
       if (branch_->interaction == Interaction::kDotProducts) {
         DotProducts(inputs, branch_->dim, network_->pool).forward(tile.rows, result);
-      } else {
+      } else if (branch_->interaction == Interaction::kFactorization) {
         factorization(inputs).forward(tile.rows, result);
+      } else {
+        concatenate(inputs, tile.rows, result);
       }
       inputs = {{width_, result.as_const()}};
     }
-    for (const Stage& stage : stages_) {
-      if (&stage == &stages_.back() && stage.activation.is_identity()) {
+    for (std::size_t index = 0; index < stages_.size(); ++index) {
+      const Stage& stage = stages_[index];
+      if (index + 1 == stages_.size() && stage.is_linear()) {
         return stage.linear.forward(tile, inputs, out, /*accumulates=*/true);
       }
       const Rows<float> own = saved.from(0, stage.saved_start);
-      stage.linear.forward(tile, inputs, own, /*accumulates=*/false);
-      stage.activation.forward(tile, own, random_bits(network_->seed, stage.saved_start));
+      if (stage.cross_layers > 0) {
+        stage.linear.forward(tile, inputs, own.from(0, padded(width_)), /*accumulates=*/false);
+        const Rows<float> residual = saved.from(0, input_start(index + 1 - stage.cross_layers));
+        cross(stage, tile, saved.as_const()).forward(residual.as_const(), own);
+      } else {
+        stage.linear.forward(tile, inputs, own, /*accumulates=*/false);
+        stage.activation.forward(tile, own, random_bits(network_->seed, stage.saved_start));
+      }
       inputs = {{stage.outputs, own.as_const()}};
     }
     for (std::size_t row = 0; !stages_.empty() && row < tile.rows; ++row) {
@@ -96,37 +110,52 @@ class BranchPass {
   void backward(const Tile& tile, Rows<const float> saved, Rows<const float> gradient) const {
     std::vector<TileInput> inputs = inputs_from(tile.first_row);
     for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i].accumulates = accumulates_[i];
-    // What the layers saved has left the cache, and is too scattered for the hardware to predict.
-    const std::size_t start = stages_.empty() ? saved_end_ : stages_[0].saved_start;
-    for (std::size_t row = 0; start < saved_end_ && row < tile.rows; ++row) {
-      prefetch(saved.row(row) + start, (saved_end_ - start) * sizeof(float));
+    if (stages_.empty()) return interaction_backward(tile, inputs, gradient);
+    prefetch_activations(tile, saved);
+
+    const auto new_rows = [&](std::size_t columns) {
+      return OwnedRows(network_->pool, tile.rows, columns);
+    };
+    OwnedRows current;
+    if (!stages_.back().is_linear()) {
+      current = new_rows(stages_.back().outputs);
+      for (std::size_t row = 0; row < tile.rows; ++row) {
+        std::copy_n(gradient.row(row), stages_.back().outputs, current.rows.row(row));
+      }
+      gradient = current.rows.as_const();
     }
-    Floats memory;
-    if (!stages_.empty() && !stages_.back().activation.is_identity()) {
-      memory = Floats(network_->pool, tile.rows * gradient.stride);
-      std::copy_n(gradient.data, tile.rows * gradient.stride, memory.data());
-      gradient.data = memory.data();
-    }
+    // Of cross layers: the gradient of the interaction's result, and the one that skips the
+    // product.
+    OwnedRows of_first;
+    OwnedRows skipping;
+    std::size_t skips_to = stages_.size();
     for (std::size_t index = stages_.size(); index-- > 0;) {
       const Stage& stage = stages_[index];
-      if (!stage.activation.is_identity()) {
-        stage.activation.backward(tile, saved.from(0, stage.saved_start),
-                                  {memory.data(), gradient.stride});
+      if (stage.cross_layers > 0) {
+        if (of_first.rows.data == nullptr) {
+          of_first = new_rows(width_);
+          std::fill_n(of_first.rows.data, tile.rows * of_first.rows.stride, 0.0F);
+        }
+        skipping = std::exchange(current, new_rows(width_));
+        skips_to = index + 1 - stage.cross_layers;
+        cross(stage, tile, saved).backward(gradient, of_first.rows, current.rows);
+        gradient = current.rows.as_const();
+      } else if (!stage.is_linear()) {
+        stage.activation.backward(tile, saved.from(0, stage.saved_start), current.rows);
       }
       if (index == 0 && !interacts()) return stage.linear.backward(tile, gradient, inputs);
-      const std::size_t columns = padded(index == 0 ? width_ : stages_[index - 1].outputs);
-      Floats earlier(network_->pool, tile.rows * columns);
-      const TileInput input{columns, {}, {earlier.data(), columns}};
+      const std::size_t columns = index == 0 ? width_ : stages_[index - 1].outputs;
+      OwnedRows earlier = index == skips_to ? std::exchange(skipping, {}) : new_rows(columns);
+      const TileInput input{padded(columns), {}, earlier.rows, index == skips_to};
       stage.linear.backward(tile, gradient, {&input, 1});
-      gradient = input.gradient.as_const();
-      memory = std::move(earlier);
+      current = std::move(earlier);
+      gradient = current.rows.as_const();
     }
-    if (branch_->interaction == Interaction::kDotProducts) {
-      DotProducts(inputs, branch_->dim, network_->pool).backward(tile.rows, gradient);
-    } else {
-      float* of_gates = branch_->gates.values == nullptr ? nullptr : of_gates_.start(tile);
-      factorization(inputs).backward(tile.rows, gradient, of_gates);
+    for (std::size_t row = 0; of_first.rows.data != nullptr && row < tile.rows; ++row) {
+      float* sums = current.rows.row(row);
+      std::transform(sums, sums + width_, of_first.rows.row(row), sums, std::plus());
     }
+    interaction_backward(tile, inputs, gradient);
   }
 
   void finish_backward(Jobs& products, Jobs& sums) {
@@ -142,8 +171,43 @@ class BranchPass {
     Linear linear;
     Activation activation;
     std::size_t outputs;
+    std::size_t cross_layers;
     std::size_t saved_start;
+
+    bool is_linear() const { return cross_layers == 0 && activation.is_identity(); }
   };
+
+  // Where the saved row holds a layer's input.
+  std::size_t input_start(std::size_t layer) const {
+    return layer == 0 ? saved_start_ : stages_[layer - 1].saved_start;
+  }
+
+  Cross cross(const Stage& stage, const Tile& tile, Rows<const float> saved) const {
+    return {tile.rows, width_, saved.from(0, saved_start_),
+            saved.from(0, stage.saved_start + padded(width_))};
+  }
+
+  // They have left the cache, and are too scattered for the hardware to predict.
+  void prefetch_activations(const Tile& tile, Rows<const float> saved) const {
+    for (const Stage& stage : stages_) {
+      for (std::size_t row = 0; !stage.activation.is_identity() && row < tile.rows; ++row) {
+        prefetch(saved.row(row) + stage.saved_start,
+                 stage.activation.saved_width() * sizeof(float));
+      }
+    }
+  }
+
+  void interaction_backward(const Tile& tile, const std::vector<TileInput>& inputs,
+                            Rows<const float> gradient) const {
+    if (branch_->interaction == Interaction::kDotProducts) {
+      DotProducts(inputs, branch_->dim, network_->pool).backward(tile.rows, gradient);
+    } else if (branch_->interaction == Interaction::kFactorization) {
+      float* of_gates = branch_->gates.values == nullptr ? nullptr : of_gates_.start(tile);
+      factorization(inputs).backward(tile.rows, gradient, of_gates);
+    } else {
+      split_gradient(inputs, tile.rows, gradient);
+    }
+  }
 
   bool interacts() const { return branch_->interaction != Interaction::kNone; }
 
@@ -202,7 +266,7 @@ std::size_t Network::interaction_width(const Branch& branch) const {
   if (branch.interaction == Interaction::kFactorization) return branch.dim;
   std::size_t columns = 0;
   for (const std::size_t index : branch.inputs) columns += inputs[index].columns;
-  if (branch.interaction == Interaction::kNone) return columns;
+  if (branch.interaction != Interaction::kDotProducts) return columns;
   return DotProducts::width(columns / branch.dim, branch.dim);
 }
 

@@ -30,6 +30,9 @@ struct Layer {
   bool relu = false;
   /// Below 1, and only with `relu`.
   float dropout = 0;
+  /// If not 0, this and the layers before it, so many in all, make one cross layer of DCNv2: their
+  /// product times the interaction's result, plus their input. None of them has an activation.
+  std::size_t cross_layers = 0;
 };
 
 /// Borrowed columns, which may be a part of wider rows. Backward overwrites `gradient`, unless that
@@ -42,8 +45,10 @@ struct Input {
 
 /// What a branch makes of its inputs, before its layers. The last two read vectors of `dim`.
 enum class Interaction : std::uint8_t {
-  /// The inputs side by side.
+  /// The first layer reads the inputs where they lie.
   kNone,
+  /// A copy of the inputs side by side, which cross layers need.
+  kConcatenation,
   /// DLRM's: the first vector, and then the dot product of each vector with every earlier one.
   kDotProducts,
   /// A factorisation machine's, of one input: the sum of the elementwise products of all pairs.

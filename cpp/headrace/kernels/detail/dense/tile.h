@@ -46,6 +46,16 @@ class Floats {
   float* data_ = nullptr;
 };
 
+/// Uninitialised rows, each padded to whole panels.
+struct OwnedRows {
+  OwnedRows() = default;
+  OwnedRows(const std::shared_ptr<BufferPool>& pool, std::size_t count, std::size_t columns)
+      : memory(pool, count * padded(columns)), rows{memory.data(), padded(columns)} {}
+
+  Floats memory;
+  Rows<float> rows;
+};
+
 /// The gradient of a short parameter. Each tile sums its own rows, and finish() adds the tiles up
 /// in order.
 class TileSums {
