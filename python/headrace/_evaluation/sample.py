@@ -54,12 +54,16 @@ def to_arrow(column: Any) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), buffers)
 
 
+def _to_numpy(array: pa.Array) -> NDArray[Any]:
+    return np.from_dlpack(array)
+
+
 def from_arrow(array: pa.Array) -> Any:
     """A writable copy, as PyTorch wants it."""
     if not pa.types.is_large_list(array.type):
-        return np.from_dlpack(array).copy()
-    offsets = np.from_dlpack(array.offsets)
-    return Ragged._unchecked(np.from_dlpack(array.flatten()).copy(), (offsets - offsets[0],))
+        return _to_numpy(array).copy()
+    offsets = _to_numpy(array.offsets)
+    return Ragged._unchecked(_to_numpy(array.flatten()).copy(), (offsets - offsets[0],))
 
 
 def batch_targets(config: Config, batch: Mapping[str, Any]) -> Targets:
@@ -102,7 +106,7 @@ class Sampler:
         if self._kept:
             rows = pa.concat_batches(self._kept)
             self._kept = [
-                rows.take(to_arrow(np.flatnonzero(np.from_dlpack(rows.column(0)) <= self._limit)))
+                rows.take(to_arrow(np.flatnonzero(_to_numpy(rows.column(0)) <= self._limit)))
             ]
 
     def result(self) -> Sample | None:
@@ -117,9 +121,9 @@ class Sampler:
         messages = dict.fromkeys(range(self._group.size), own.getvalue().to_pybytes())
         parts = filter(None, self._group.send("sampling rows", messages))
         rows = pa.concat_batches([batch for part in parts for batch in pa.ipc.open_stream(part)])
-        _, *columns = rows.take(to_arrow(np.argsort(np.from_dlpack(rows.column(0))))).columns
+        _, *columns = rows.take(to_arrow(np.argsort(_to_numpy(rows.column(0))))).columns
         numbers, values, weights = (
-            np.from_dlpack(each.flatten()).reshape(len(rows), -1) for each in columns[:3]
+            _to_numpy(each.flatten()).reshape(len(rows), -1) for each in columns[:3]
         )
         ids = dict(zip(self._names, columns[3:], strict=True))
         return Sample(ids, numbers, Targets(values, weights))

@@ -215,7 +215,7 @@ class _Fused(torch.autograd.Function):
 def split_columns(matrix: Tensor, widths: Sequence[int]) -> Sequence[Tensor]:
     """Like ``matrix.split(widths, 1)``, but backward copies no gradients that are adjacent."""
     if _is_transformed() or not matrix.requires_grad:
-        return matrix.split(list(widths), 1)
+        return tuple(matrix.split(list(widths), 1))
     parts: Sequence[Tensor] = _Split.apply(matrix, list(widths))
     return parts
 

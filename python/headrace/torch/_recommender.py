@@ -274,8 +274,8 @@ def find_device(name: str) -> torch.device:
 
 def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return _core.has_bfloat16()
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(_core.has_bfloat16())
 
 
 def _replayed(tables: Any) -> Embeddings:
