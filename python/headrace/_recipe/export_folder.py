@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from headrace._arguments import StrPath
 from headrace._embedding.embeddings import Embeddings
 from headrace._embedding.manifest import read_manifest
 from headrace._errors import CheckpointError, ConfigError
@@ -18,7 +19,7 @@ from headrace._recipe.tables import Wants
 from headrace._storage.durable import sync
 from headrace._storage.interface import Storage, reporting
 from headrace._storage.sealed import altered, checksum, seal, unseal
-from headrace._storage.storage import LocalStorage
+from headrace._storage.storage import LocalStorage, open_storage
 
 EXPORT_FILE = "export.json"
 MODEL_FILE = "model.onnx"
@@ -31,6 +32,24 @@ class Export(NamedTuple):
     config: Config
     wants: Wants
     model: bytes
+
+
+@dataclass(frozen=True)
+class OpenExport:
+    """An export with its tables memory-mapped. It keeps the local copy of one in a store alive."""
+
+    export: Export
+    embeddings: Embeddings
+    _storage: Storage
+
+
+def open_export(
+    folder: StrPath, *, threads: int | None = None, previous: OpenExport | None = None
+) -> OpenExport:
+    """``previous`` stays valid and unchanged, whatever happens."""
+    storage = open_storage(folder)
+    export = read_export(storage)
+    return OpenExport(export, Embeddings.open(storage.local / "tables", threads=threads), storage)
 
 
 def write_export(storage: Storage, export: Export, tables: Path, dtype: Any) -> int:
