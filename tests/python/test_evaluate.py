@@ -133,11 +133,11 @@ def test_workers_do_not_change_the_result(evaluate, models):
 @pytest.mark.parametrize("column", ["item", "price", "shop", "seen"])
 def test_permuting_inputs_equals_encoding_a_permuted_column(models, column):
     predictor, table = hr.Predictor(models / "export"), pa.table(log(300, 2))
-    config = predictor._config
+    config = predictor._model.opened.export.config
 
     def sample_of(rows):
         sampler = Sampler(config, len(rows), ALONE)
-        for batch in predictor._encoder.open(rows, 128):
+        for batch in predictor._model.encoder.open(rows, 128):
             sampler.update(batch)
         return sampler.result()
 

@@ -27,6 +27,7 @@ class Encoder(Lookups):
 
     Attributes:
         numbers: The names of that matrix's columns.
+        fields: How the features read their columns.
     """
 
     def __init__(self, config: Config, wants: Wants) -> None:
@@ -40,8 +41,8 @@ class Encoder(Lookups):
         self.numbers = list(numbers) + [
             f"{name}:{index}" for name, each in vectors.items() for index in range(each.length or 0)
         ]
-        self._fields, self._label_fields = _fields_of(config)
-        natives = [field._to_native() for field in self._fields]
+        self.fields, self._label_fields = _fields_of(config)
+        natives = [field._to_native() for field in self.fields]
         self._native = _core.Encoder(
             natives,
             [
@@ -63,7 +64,7 @@ class Encoder(Lookups):
         self, source: Source, batch_size: int, *, labelled: bool = True, **options: Any
     ) -> Dataset:
         options |= {
-            "fields": self._fields + self._label_fields if labelled else self._fields,
+            "fields": self.fields + self._label_fields if labelled else self.fields,
             "map": self._encode,
             "memory_limit": options.get("memory_limit", self._config.training.memory_limit),
             "lanes": options.get("lanes", self._config.training.lanes),
@@ -81,7 +82,7 @@ class Encoder(Lookups):
         if not requests.is_request(rows):
             yield from self.open(rows, batch_size, labelled=False, world_size=1, threads=threads)
             return
-        columns = requests.columns_of(rows, self._fields)
+        columns = requests.columns_of(rows, self.fields)
         for start in range(0, len(columns[0]), batch_size):
             cells = [column[start : start + batch_size] for column in columns]
             native = self._requests.build(cells, len(cells[0]), start, requests.to_plain)

@@ -1,27 +1,32 @@
 from __future__ import annotations
 
+import threading
 from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from headrace import _core
 from headrace._arguments import StrPath
-from headrace._embedding.embeddings import Embeddings
-from headrace._storage.storage import open_storage
+from headrace._errors import ConfigError
+from headrace._serve.loaded_model import Column, IdCounts, LoadedModel, Scores
 
 if TYPE_CHECKING:
     from headrace._evaluation.scorer import Scorer
 
-_BATCH_ROWS = 2048
+
+def load_model(folder: StrPath, threads: int | None, previous: LoadedModel | None) -> LoadedModel:
+    """Opens an export of any kind. A delta shares the tables of ``previous``, if it follows it."""
+    from headrace._recipe.export_folder import open_export
+    from headrace._serve.recipe_model import RecipeModel
+
+    opened = open_export(folder, threads=threads, previous=previous.opened if previous else None)
+    return RecipeModel(opened, threads)
 
 
 class Predictor:
     """Scores raw rows with an exported model, through ONNX Runtime and without PyTorch.
 
-    The tables stay in their files, memory-mapped. Any number of threads may call ``predict``.
+    The tables stay in their files, memory-mapped. Any number of threads may call any method.
+    ``copy.copy`` gives a predictor that shares the loaded model, and is updated by itself.
 
     Args:
         folder: The ``--output`` of ``headrace export``: a folder or a URI.
@@ -36,27 +41,26 @@ class Predictor:
                 "this needs ONNX Runtime. Install it with: pip install 'headrace[serve]'",
                 name="onnxruntime",
             )
-        import onnxruntime
+        self._threads, self._updating = threads, threading.Lock()
+        self._model = load_model(folder, threads, None)
 
-        from headrace._recipe.encoder import Encoder
-        from headrace._recipe.export_folder import read_export
+    def __copy__(self) -> Predictor:
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), _updating=threading.Lock())
+        return copy
 
-        # An export in a store is copied to a folder that lives as long as this does.
-        self._storage = open_storage(folder)
-        export = read_export(self._storage)
-        self._config, self._wants = export.config, export.wants
-        self.labels: list[str] = list(export.config.labels)
-        self._encoder, self._threads = Encoder(export.config, export.wants), threads
-        self._embeddings = Embeddings.open(self._storage.local / "tables", threads=threads)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads or _core.default_threads()
-        self._session = onnxruntime.InferenceSession(
-            export.model, options, providers=["CPUExecutionProvider"]
-        )
-        self._inputs = {each.name for each in self._session.get_inputs()}
+    @property
+    def labels(self) -> list[str]:
+        """The keys of what ``predict`` returns."""
+        return list(self._model.labels)
 
-    def predict(self, rows: Any) -> dict[str, NDArray[np.float32]]:
-        """Each label's scores, in the order of the rows.
+    @property
+    def columns(self) -> Mapping[str, Column]:
+        """The columns that the model reads, each with its ``kind`` and whether it has ``lists``."""
+        return self._model.columns
+
+    def predict(self, rows: Any, context: Mapping[str, Any] | None = None) -> Scores:
+        """Each label's scores, as float32 in the order of the rows.
 
         A row's score depends on its values alone. A key that a mapping lacks is a null, and keys
         that the model does not read may hold anything.
@@ -64,27 +68,29 @@ class Predictor:
         Args:
             rows: A mapping from column names to lists or arrays, a list of such mappings with one
                 row each, or anything that ``hr.Dataset`` reads, such as a data frame or a file.
+            context: One row's values for columns that ``rows`` lacks. All rows share them, and
+                they are encoded and looked up once.
         """
-        batches = self._encoder.batches(rows, _BATCH_ROWS, self._threads)
-        scores = np.concatenate(
-            [np.empty((0, len(self.labels)), np.float32), *map(self._score, batches)]
-        )
-        return {
-            label: np.ascontiguousarray(scores[:, index]) for index, label in enumerate(self.labels)
-        }
+        return self._model.predict(rows, context, None)
+
+    def update(self, folder: StrPath) -> None:
+        """Takes another export, whole or not at all. Calls in flight finish on the old one."""
+        with self._updating:
+            self._model = load_model(folder, self._threads, self._model)
+
+    def _predict_counting(
+        self, rows: Any, context: Mapping[str, Any] | None = None
+    ) -> tuple[Scores, dict[str, IdCounts]]:
+        """``predict``, and this call's lookups for each column of ids."""
+        counts: dict[str, IdCounts] = {}
+        return self._model.predict(rows, context, counts), counts
 
     def _scorer(self) -> Scorer:
         from headrace._evaluation.scorer import Scorer
+        from headrace._serve.recipe_model import RecipeModel
 
-        return Scorer(self._config, self._wants, self._embeddings, self._score)
-
-    def _score(self, batch: Mapping[str, Any]) -> NDArray[np.float32]:
-        from headrace._recipe.encoder import NUMBERS
-
-        if len(batch[NUMBERS]) == 0:
-            return np.empty((0, len(self.labels)), np.float32)
-        found = self._embeddings.lookup(batch, training=False)
-        inputs: dict[str, Any] = {"numbers": batch[NUMBERS], "packed": found.packed}
-        for index, name in enumerate(self._encoder.sequences):
-            inputs |= {f"history_{index}": found[name], f"length_{index}": found.lengths(name)}
-        return np.asarray(self._session.run(None, {name: inputs[name] for name in self._inputs})[0])
+        model = self._model
+        if not isinstance(model, RecipeModel):
+            raise ConfigError("this export has no labels to evaluate on. Score it with Predictor.")
+        export = model.opened.export
+        return Scorer(export.config, export.wants, model.opened.embeddings, model.score)
