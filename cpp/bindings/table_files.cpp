@@ -47,6 +47,7 @@ void bind_manifests(nb::module_& module) {
       .def(nb::init<std::string, std::string>(), nb::arg("id"), nb::arg("path"));
   nb::class_<TableManifest>(module, "TableManifest")
       .def_static("read", read_table_manifest, WithoutGil())
+      .def_static("read_chain", read_chain, WithoutGil())
       .def_static("parse", parse_table_manifest)
       .def_static("merge",
                   [](const std::vector<TableManifest>& shards) { return merge_shards(shards); })
@@ -77,6 +78,7 @@ void bind_saving(nb::module_& module) {
   module.def("new_save_id", new_save_id);
   module.def("last_save_id", last_save_id, WithoutGil());
   module.def("known_changes", known_changes, WithoutGil());
+  module.def("track_changes_since", track_changes_since, WithoutGil());
   module.def("begin_save", begin_save, nb::arg("embeddings"), nb::arg("folder"),
              nb::arg("parent").none(), WithoutGil());
   module.def(
@@ -115,11 +117,13 @@ void bind_loading(nb::module_& module) {
       nb::arg("only").none(), WithoutGil());
   module.def(
       "stage_mapping",
-      [](const Embeddings& embeddings, const TableManifest& manifest, bool verify) {
-        return Staged{
-            std::make_shared<StagedLoad>(stage_mapping(embeddings, manifest, {.verify = verify}))};
+      [](const Embeddings& embeddings, const std::vector<TableManifest>& chain,
+         const Embeddings* parent, bool verify) {
+        return Staged{std::make_shared<StagedLoad>(
+            stage_mapping(embeddings, chain, parent, {.verify = verify}))};
       },
-      nb::arg("embeddings"), nb::arg("manifest"), nb::kw_only(), nb::arg("verify"), WithoutGil());
+      nb::arg("embeddings"), nb::arg("chain"), nb::kw_only(), nb::arg("parent").none(),
+      nb::arg("verify"), WithoutGil());
 }
 
 void bind_editing(nb::module_& module) {

@@ -115,7 +115,9 @@ TEST_F(Checkpoint, DeltasReplayAndABrokenChainIsRefused) {
   EXPECT_EQ(read_table_manifest(root / "1").parent->path, "../0");
   expect_refusal([&] { save(original, root / "3", {.parent = root / "1"}); }, "last saved");
   expect_refusal([&] { save(original, root / "0/", {.parent = root / "2"}); }, "builds on");
-  expect_refusal([&] { open_embeddings(root / "2"); }, "cannot be mapped");
+  Embeddings mapped = open_embeddings(root / "2");
+  EXPECT_EQ(step(mapped, 21, Mode::kInference), step(original, 21, Mode::kInference));
+  EXPECT_EQ(mapped.ids("item"), original.ids("item"));
 
   Embeddings opened = open_embeddings(root / "2", {.writable = true});
   Embeddings listed = declare();

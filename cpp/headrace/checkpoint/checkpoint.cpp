@@ -45,7 +45,8 @@ void load(Embeddings& embeddings, std::span<const fs::path> folders, LoadOptions
 
 Embeddings open_embeddings(const fs::path& folder, const OpenOptions& options) {
   const FolderLock lock(folder, FolderLock::Access::kRead);
-  const TableManifest manifest = read_table_manifest(folder);
+  const std::vector<TableManifest> chain = read_chain(folder);
+  const TableManifest& manifest = chain.back();
   std::vector<TableConfig> tables = manifest.table_configs;
   for (TableConfig& table : tables) table.frozen = table.frozen || !options.writable;
   Embeddings embeddings(std::move(tables), options.features.value_or(manifest.feature_configs),
@@ -55,7 +56,7 @@ Embeddings open_embeddings(const fs::path& folder, const OpenOptions& options) {
     embeddings.save_state().table_settings = manifest.table_settings;
     commit_load(embeddings, stage_load(embeddings, std::span(&folder, 1), {}));
   } else {
-    commit_load(embeddings, stage_mapping(embeddings, manifest, {.verify = options.verify}));
+    commit_load(embeddings, stage_mapping(embeddings, chain, nullptr, {.verify = options.verify}));
   }
   return embeddings;
 }

@@ -42,7 +42,7 @@ void load(Embeddings& embeddings, std::span<const std::filesystem::path> folders
 
 struct OpenOptions {
   /// Loads the tables. Otherwise the rows stay in their files, memory-mapped, read-only and without
-  /// optimizer state, which a delta does not allow.
+  /// optimizer state, which a delta of a proximal table with its state does not allow.
   bool writable = false;
   /// Whether mapped files are read once, to check their checksums.
   bool verify = true;
@@ -51,7 +51,8 @@ struct OpenOptions {
   std::optional<int> threads{};
 };
 
-/// The tables and features saved in `folder`, as they were declared and in that order.
+/// The tables and features saved in `folder`, as they were declared and in that order. A delta
+/// finds its parents.
 Embeddings open_embeddings(const std::filesystem::path& folder, const OpenOptions& options = {});
 
 }  // namespace headrace

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal
 
@@ -21,7 +22,7 @@ from headrace._embedding.config import Feature, Table
 from headrace._embedding.gpu import Gpu, TorchAllocator, gpu_of
 from headrace._embedding.inputs import as_ids, as_matrix, count_rows, feature_inputs
 from headrace._embedding.lookup import Lookup, Prepared
-from headrace._embedding.manifest import describe_features, read_manifest
+from headrace._embedding.manifest import Manifest, describe_features, read_manifest
 from headrace._embedding.plan import describe_plan
 from headrace._embedding.shards import Shards
 from headrace._embedding.stepping import Clipping, step_tables
@@ -123,20 +124,36 @@ class Embeddings:
 
         Unless ``writable``, the rows stay in their files, memory-mapped and without optimizer
         state; ``verify=False`` then spares reading the files once for their checksums. Workers
-        then each map all of them, and exchange nothing.
+        then each map all of them, and exchange nothing. A delta finds its parents.
         """
         with reading(folder):
             manifest = read_manifest(folder)
-            tables = manifest.declared_tables()
             if not writable:
-                tables = {name: replace(table, frozen=True) for name, table in tables.items()}
-            features = manifest.declared_features() if features is None else features
-            embeddings = cls(tables, features, manifest.seed, threads, sharded=writable)
-            embeddings._alone = False
-            if not writable:
-                embeddings._files.map_read_only(manifest, verify=verify)
-        if writable:
-            embeddings.load(folder)
+                chain = _core.TableManifest.read_chain(Path(folder))
+                return cls._mapped(manifest, chain, features, verify=verify, threads=threads)
+        features = manifest.declared_features() if features is None else features
+        embeddings = cls(manifest.declared_tables(), features, manifest.seed, threads)
+        embeddings.load(folder)
+        return embeddings
+
+    @classmethod
+    def _mapped(
+        cls,
+        manifest: Manifest,
+        chain: Sequence[_core.TableManifest],
+        features: Mapping[str, Feature] | None = None,
+        *,
+        parent: Embeddings | None = None,
+        verify: bool = True,
+        threads: int | None = None,
+    ) -> Embeddings:
+        """``chain`` ends in ``manifest``; see ``TableFiles.map_read_only``."""
+        tables = {name: replace(x, frozen=True) for name, x in manifest.declared_tables().items()}
+        features = manifest.declared_features() if features is None else features
+        embeddings = cls(tables, features, manifest.seed, threads, sharded=False)
+        embeddings._alone = False
+        older = None if parent is None else parent._files
+        embeddings._files.map_read_only(chain, older, verify=verify)
         return embeddings
 
     @property

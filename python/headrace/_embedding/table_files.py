@@ -14,7 +14,7 @@ from headrace import _core
 from headrace._arguments import StrPath
 from headrace._distributed.group import Group
 from headrace._embedding.config import Feature, Table
-from headrace._embedding.manifest import Manifest, describe_features
+from headrace._embedding.manifest import describe_features
 from headrace._errors import ConfigError
 from headrace._storage.stores import without_secrets
 
@@ -64,6 +64,7 @@ class TableFiles:
         *,
         restart_changes: bool = True,
         sync: bool = True,
+        save_id: str | None = None,
     ) -> tuple[_core.TableManifest, list[str]]:
         """Writes each worker's parts under new names, or leaves none.
 
@@ -71,9 +72,9 @@ class TableFiles:
         names of this worker's files.
         """
         proposals = self.group.gather(
-            "save()", [_core.new_save_id(), _core.known_changes(self._native)]
+            "save()", [save_id or _core.new_save_id(), _core.known_changes(self._native)]
         )
-        save_id = proposals[0][0]
+        chosen = proposals[0][0]
         by_table = zip(*(known for _, known in proposals), strict=True)
 
         def write() -> tuple[_core.TableManifest, str]:
@@ -81,7 +82,7 @@ class TableFiles:
             shard = _core.save_shard(
                 self._native,
                 folder,
-                id=save_id,
+                id=chosen,
                 parent=parent,
                 known_changes=[all(known) for known in by_table],
                 restart_changes=restart_changes,
@@ -94,7 +95,7 @@ class TableFiles:
         try:
             own, text = self.group.jointly("save()", write)
         except BaseException:
-            _core.abandon_save(self._native, folder, save_id)
+            _core.abandon_save(self._native, folder, chosen)
             raise
         texts = self.group.send("save()", {0: text.encode()})
         if self.group.rank > 0:
@@ -135,9 +136,16 @@ class TableFiles:
             )
         return lambda: staged.commit(self._native)
 
-    def map_read_only(self, manifest: Manifest, *, verify: bool) -> None:
-        """The caller has held the folder's lock since it read ``manifest``."""
-        _core.stage_mapping(self._native, manifest.native, verify=verify).commit(self._native)
+    def map_read_only(
+        self, chain: Sequence[_core.TableManifest], parent: TableFiles | None, *, verify: bool
+    ) -> None:
+        """``chain`` is oldest first. If it starts with a delta, that builds on ``parent``."""
+        older = None if parent is None else parent._native
+        _core.stage_mapping(self._native, chain, parent=older, verify=verify).commit(self._native)
+
+    def track_changes_since(self, parent: TableFiles) -> None:
+        """Makes the next delta of freshly loaded tables their difference from mapped ones."""
+        _core.track_changes_since(self._native, parent._native)
 
 
 class HasTableFiles(Protocol):

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <iterator>
+#include <system_error>
 #include <utility>
 
+#include "headrace/base/detail/thread_pool.h"
 #include "headrace/base/error.h"
 #include "headrace/checkpoint/detail/folder.h"
 #include "headrace/shard/detail/engine.h"
@@ -21,10 +23,31 @@ void check_link(const TableManifest& parent, const TableManifest& delta) {
                         ": one between them is missing, or that folder was saved to again.");
 }
 
-TableManifest read_parent(const TableManifest& delta) {
+// Exports may get their numbers only after they were written, when they move into one folder.
+std::optional<TableManifest> find_among_versions(const fs::path& folder, const std::string& id) {
+  const fs::path own = real_path(folder);
+  std::error_code error;
+  for (fs::directory_iterator entry(own.parent_path().parent_path(), error);
+       !error && entry != fs::directory_iterator(); entry.increment(error)) {
+    if (entry->path().filename().native().find_first_not_of("0123456789") != std::string::npos)
+      continue;
+    try {
+      TableManifest manifest = read_table_manifest(entry->path() / own.filename());
+      if (manifest.id == id) return manifest;
+    } catch (const CheckpointError&) {
+      continue;
+    }
+  }
+  return std::nullopt;
+}
+
+TableManifest read_parent(const TableManifest& delta, const ParentLink& link) {
   try {
-    return read_table_manifest(real_path(delta.folder / delta.parent->path));
+    TableManifest parent = read_table_manifest(real_path(delta.folder / link.path));
+    if (parent.id == link.id) return parent;
+    return find_among_versions(delta.folder, link.id).value_or(std::move(parent));
   } catch (const CheckpointError& error) {
+    if (auto moved = find_among_versions(delta.folder, link.id)) return *std::move(moved);
     throw CheckpointError(delta.folder.string(), " is a delta without its parent: ", error.what());
   }
 }
@@ -67,13 +90,30 @@ Snapshot match_tables(const std::vector<TableConfig>& tables, const TableManifes
   return snapshot;
 }
 
+// The same for a save below a delta. Only the tables whose changes that holds are needed, and the
+// save may have any others.
+Snapshot match_parent(const std::vector<TableConfig>& tables, const TableManifest& parent,
+                      const Snapshot& delta) {
+  const Names saved = names_of(parent.table_configs);
+  Names needed;
+  for (const SavedTable& table : delta.tables) {
+    if (table.complete) continue;
+    if (!saved.contains(table.name)) {
+      throw CheckpointError(delta.folder, " holds changes of table \"", table.name,
+                            "\" that do not fit its parent.");
+    }
+    needed.insert(table.name);
+  }
+  return match_tables(tables, parent, needed);
+}
+
 }  // namespace
 
 std::vector<TableManifest> read_chain(const fs::path& folder) {
   std::vector<TableManifest> chain;
   chain.push_back(read_table_manifest(folder));
   while (chain.back().parent) {
-    TableManifest parent = read_parent(chain.back());
+    TableManifest parent = read_parent(chain.back(), *chain.back().parent);
     check_link(parent, chain.back());
     if (std::ranges::find(chain, parent.id, &TableManifest::id) != chain.end())
       throw CheckpointError(folder.string(), " is among its own parents.");
@@ -99,10 +139,10 @@ StagedLoad stage_load(const Embeddings& embeddings, std::span<const fs::path> fo
     chain.push_back(std::move(delta));
   }
   const std::vector<TableConfig>& tables = embeddings.detail().layout().tables;
-  std::vector<Snapshot> snapshots;
-  snapshots.reserve(chain.size());
-  for (const TableManifest& manifest : chain)
-    snapshots.push_back(match_tables(tables, manifest, options.only));
+  std::vector<Snapshot> snapshots(chain.size());
+  snapshots.back() = match_tables(tables, chain.back(), options.only);
+  for (std::size_t i = chain.size() - 1; i > 0; --i)
+    snapshots[i - 1] = match_parent(tables, chain[i - 1], snapshots[i]);
   StagedLoad staged;
   staged.loaded =
       load_tables(embeddings.detail(), snapshots,
@@ -114,10 +154,31 @@ StagedLoad stage_load(const Embeddings& embeddings, std::span<const fs::path> fo
   return staged;
 }
 
-StagedLoad stage_mapping(const Embeddings& embeddings, const TableManifest& manifest,
-                         PartReadOptions options) {
+StagedLoad stage_mapping(const Embeddings& embeddings, std::span<const TableManifest> chain,
+                         const Embeddings* parent, PartReadOptions options) {
+  if (chain.empty()) throw ConfigError("there is no save to map.");
   const Engine& engine = embeddings.detail();
-  return {map_tables(engine, match_tables(engine.layout().tables, manifest, {}), options), {}};
+  std::vector<Snapshot> snapshots;
+  for (const TableManifest& manifest : chain.first(chain.size() - 1))
+    snapshots.push_back({manifest.folder.string(), manifest.steps, manifest.tables});
+  snapshots.push_back(match_tables(engine.layout().tables, chain.back(), {}));
+  return {map_tables(engine, snapshots, parent == nullptr ? nullptr : &parent->detail(), options),
+          {}};
+}
+
+void track_changes_since(Embeddings& embeddings, const Embeddings& parent) {
+  Engine& engine = embeddings.detail();
+  const auto lock = engine.lock_exclusive();
+  const auto parent_lock = parent.detail().lock_shared();
+  parallel_for(engine.threads(), engine.tables().size(), [&](std::size_t i) {
+    Table* table = engine.host_table(i);
+    if (table == nullptr) return;
+    const TableConfig& config = table->config();
+    const Table* old = host_table_named(parent.detail(), config.name);
+    if (old != nullptr && old->mapped() != nullptr && old->config().dim <= config.dim &&
+        old->config().precision == config.precision && keeps_its_rows(old->config(), config))
+      table->track_changes_since(*old->mapped());
+  });
 }
 
 void commit_load(Embeddings& embeddings, StagedLoad staged) {

@@ -38,9 +38,13 @@ struct StagedLoad {
 /// Reads this worker's shard of the first folder's chain, and then of the deltas in the others.
 StagedLoad stage_load(const Embeddings& embeddings, std::span<const std::filesystem::path> folders,
                       const StageOptions& options);
-/// Maps the files of a full save, read-only.
-StagedLoad stage_mapping(const Embeddings& embeddings, const TableManifest& manifest,
-                         PartReadOptions options);
+/// Maps the files of a chain, oldest first, read-only. If it starts with a delta, the caller has
+/// checked that `parent` is the mapping of what that builds on. `parent` does not change.
+StagedLoad stage_mapping(const Embeddings& embeddings, std::span<const TableManifest> chain,
+                         const Embeddings* parent, PartReadOptions options);
+/// Makes the next delta of freshly loaded tables hold their differences from `parent`, which is
+/// mapped. It will hold a table whole if the parent's table of that name is of no use to it.
+void track_changes_since(Embeddings& embeddings, const Embeddings& parent);
 /// Puts staged tables in place of the present ones.
 void commit_load(Embeddings& embeddings, StagedLoad staged);
 

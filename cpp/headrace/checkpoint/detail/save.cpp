@@ -262,6 +262,9 @@ class TableWriter {
            [&](const Entry& entry) { return &metadata.counts[entry.value]; });
     if (saved_.proximal) {
       write_lazy_rows(entries.rows, file);
+    } else if (const MappedRows* mapped = table_->mapped()) {
+      for (const Entry& entry : entries.rows)
+        mapped->copy_row(entry.value, file.next(format.weight_bytes()));
     } else {
       tensor(entries.rows, format.state_bytes(),
              [&](const Entry& entry) { return table_->row(entry.value) + format.state_offset(); });

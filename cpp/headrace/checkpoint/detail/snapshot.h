@@ -93,11 +93,18 @@ struct LoadedTables {
 };
 
 /// Reads this worker's share of a snapshot and its deltas, oldest first. Each snapshot lists the
-/// engine's tables, in the engine's order. The engine does not change.
+/// engine's tables, in the engine's order. A delta may be wider than its parent. The engine does
+/// not change.
 LoadedTables load_tables(const Engine& engine, std::span<const Snapshot> chain,
                          PartReadOptions options);
 
 /// Like load_tables(), but leaves the rows in their files, read-only. The tables are frozen ones.
-LoadedTables map_tables(const Engine& engine, const Snapshot& snapshot, PartReadOptions options);
+/// Only the last snapshot needs to list the engine's tables. The first builds on the mapped tables
+/// of `parent`, if that is not null, and the result shares their memory.
+LoadedTables map_tables(const Engine& engine, std::span<const Snapshot> chain, const Engine* parent,
+                        PartReadOptions options);
+
+/// Null if the engine has no such table on the host. The caller holds the engine's lock.
+const Table* host_table_named(const Engine& engine, const std::string& name);
 
 }  // namespace headrace

@@ -204,6 +204,7 @@ void TableLoader::read_rows(PartReader& file, const SavedTable& saved, const Sav
   read_items(saved.has_ages ? 4 : 0, table.keeps_ages(), into(metadata.last_steps));
   read_items(saved.has_counts ? 4 : 0, table.keeps_counts(), into(metadata.counts));
   std::vector<float> weights(to.dim);
+  std::vector<std::byte> rounded(from.weight_bytes());
   // Lazy rows that have had a gradient take their weights from their saved state.
   std::vector<bool> has_weights(saved.proximal ? part.rows : 0);
   std::size_t index = 0;
@@ -219,16 +220,23 @@ void TableLoader::read_rows(PartReader& file, const SavedTable& saved, const Sav
                std::copy_n(state + kProximalAverage + from.dim, from.dim, weights.begin());
                // The saved average is that of this part's own step, which later deltas may have
                // passed.
-               if (!continues)
+               if (!continues) {
                  catch_up(newest.proximal.value_or(*saved.proximal), /*averaged=*/true, from.dim,
                           {&state, 1}, weights.data());
+                 // By way of the saved precision, so that a row converts to the same bytes now as
+                 // after a later run that leaves it alone.
+                 from.store_weights(weights.data(), rounded.data());
+                 from.load_weights(rounded.data(), weights.data());
+               }
                to.store_weights(weights.data(), table.writable_row(row));
              });
   index = 0;
   read_items(from.weight_bytes(), true, [&](RowNumber row, const std::byte* item) {
     if (saved.proximal && has_weights[index++]) return;
-    if (from.precision == to.precision && from.dim == to.dim) {
-      copy_item(table.writable_row(row), item, to.weight_bytes());
+    if (from.precision == to.precision) {
+      std::byte* stored = table.writable_row(row);
+      copy_item(stored, item, from.weight_bytes());
+      std::fill(stored + from.weight_bytes(), stored + to.weight_bytes(), std::byte{});
     } else {
       from.load_weights(item, weights.data());
       to.store_weights(weights.data(), table.writable_row(row));

@@ -56,6 +56,21 @@ void load_rows(RowFormat format, std::span<const std::byte* const> rows, std::si
   });
 }
 
+void gather_widened(const MappedRows& mapped, RowFormat format, std::span<const RowNumber> rows,
+                    float* out) {
+  std::vector<std::byte> whole(format.weight_bytes());
+  for (std::size_t i = 0; i < rows.size(); ++i, out += format.dim) {
+    if (i + kAhead < rows.size() && rows[i + kAhead] != kNoRow)
+      __builtin_prefetch(mapped[rows[i + kAhead]]);
+    if (rows[i] == kNoRow) {
+      std::fill_n(out, format.dim, 0.0F);
+    } else {
+      mapped.copy_row(rows[i], whole.data());
+      format.load_weights(whole.data(), out);
+    }
+  }
+}
+
 }  // namespace
 
 Table::Table(TableConfig settings, std::uint64_t seed, std::unique_ptr<const MappedRows> mapped)
@@ -121,6 +136,10 @@ void Table::find(std::span<const std::int64_t> ids, std::span<RowNumber> rows) c
 void Table::gather(std::span<const RowNumber> rows, bool averaged, float* out) const {
   count_work(rows.size());
   const RowFormat format = this->format();
+  if (mapped_ && mapped_->has_short_rows()) {
+    gather_widened(*mapped_, format, rows, out);
+    return;
+  }
   const std::size_t wanted_bytes = !is_lazy() ? format.weight_bytes()
                                    : averaged
                                        ? format.bytes()
@@ -361,6 +380,29 @@ void Table::out_of_memory() const {
                       config().spill_folder ? " or of disk space" : "", " at ", size(), " rows (",
                       stats().bytes >> 20, " MiB). Set max_rows, ttl_steps or admit_after, store ",
                       "rows as float16, or give it a spill_folder with room.");
+}
+
+void Table::track_changes_since(const MappedRows& older) {
+  require_writable();
+  std::vector<bool> is_same(rows_.extent());
+  std::vector<std::int64_t> gone;
+  std::vector<std::byte> before(format().weight_bytes());
+  older.for_each([&](std::int64_t id, RowNumber old_row) {
+    const RowNumber row = keys_->index.find(id);
+    if (row == kNoRow) {
+      gone.push_back(id);
+      return;
+    }
+    older.copy_row(old_row, before.data());
+    is_same[row] = std::equal(before.begin(), before.end(), rows_[row]);
+  });
+  if (std::find(is_same.begin(), is_same.end(), true) == is_same.end()) return;
+  track_changes();
+  for (RowNumber row = 0; row < is_same.size(); ++row) {
+    if (!is_same[row]) note_change(row);
+  }
+  // They are in memory already, so no number of them is too many to keep.
+  for (const std::int64_t id : gone) note_removal(id, SIZE_MAX);
 }
 
 void Table::clear_changes() {

@@ -70,6 +70,8 @@ class Table final : public AnyTable {
   std::vector<std::int64_t> candidate_histogram() const override;
   std::shared_ptr<const Table> on_host(bool only_changes) override;
 
+  /// Null unless the rows are mapped from files.
+  const MappedRows* mapped() const { return mapped_.get(); }
   /// Throws ConfigError if the rows are mapped from files.
   void require_writable() const;
   void set_cache(std::unique_ptr<RowCache> cache) { cache_ = std::move(cache); }
@@ -119,6 +121,7 @@ class Table final : public AnyTable {
       keys_->index.for_each(visit);
     }
   }
+  /// A mapped row may be short; see MappedRows.
   const std::byte* row(RowNumber number) const {
     return mapped_ ? (*mapped_)[number] : rows_[number];
   }
@@ -147,6 +150,9 @@ class Table final : public AnyTable {
   void note_change(RowNumber row) {
     if (knows_changes()) changed_[row] = 1;
   }
+  /// Like track_changes(), but as if the table had been `older` until now. That has the same
+  /// precision, and no longer rows. If no row is as it was, this does nothing.
+  void track_changes_since(const MappedRows& older);
 
  protected:
   void drop_used_until(std::uint32_t step) override;
