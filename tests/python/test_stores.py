@@ -5,6 +5,7 @@ import gzip
 import http.client
 import io
 import json
+import shutil
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -227,6 +228,45 @@ def test_outputs_in_a_store(s3, cli, clicks, tmp_path):
     ):
         assert problem in cli(*predict, address(s3, path), status=2)
     assert "not empty" in cli("export", run, "--output", model, status=2)
+
+
+def test_a_chain_of_exports_in_a_store(s3, cli, tmp_path):
+    stored = Path(__file__).with_name("stored") / "2/model"
+    rows, versions = stored / "clicks.parquet", [address(s3, f"versions/{n}") for n in range(4)]
+    newer = shutil.copytree(stored / "export", tmp_path / "newer")
+    tables = hr.Embeddings.open(newer / "tables")
+    table = max(tables.tables, key=lambda name: len(tables.ids(name)))
+    ids = tables.ids(table)
+    cli("export", newer, "--output", versions[0])
+    predictor = hr.Predictor(versions[0])
+    for day in (1, 2):
+        cli("tables", "erase", newer, "--table", table, "--stored", f"--ids={ids[day]}")
+        cli("export", newer, "--output", versions[day], "--parent", versions[day - 1])
+    expected = hr.Predictor(newer).predict(rows)["click"].tolist()
+    assert predictor.predict(rows)["click"].tolist() != expected
+    predictor.update(versions[2])
+    cli("export", versions[2], "--output", tmp_path / "folded")
+    for each in (predictor, hr.Predictor(versions[2]), hr.Predictor(tmp_path / "folded")):
+        assert each.predict(rows)["click"].tolist() == expected
+
+    cli("tables", "erase", versions[1], "--table", table, "--stored", f"--ids={ids[0]}")
+    for day in range(3):
+        dump = tmp_path / f"dump-{day}"
+        cli("tables", "dump", versions[day], "--table", table, "--output", dump)
+        assert pq.read_table(dump)["id"].to_pylist() == ids[day + 1 :].tolist()
+
+    for output, parent in ((versions[3], newer), (tmp_path / "local", versions[2])):
+        assert "in one bucket" in cli(
+            "export", newer, "--output", output, "--parent", parent, status=2
+        )
+    part = open_storage(versions[0]).names("tables")[0]
+    s3.put(f"versions/0/tables/{part}", b"damaged")
+    with pytest.raises(hr.CheckpointError, match=f"s3://logs/versions/0/tables/{part}"):
+        hr.Predictor(versions[2])
+    open_storage(versions[1]).remove("export.json")
+    with pytest.raises(hr.CheckpointError, match=r"s3://logs/versions/1/export\.json") as error:
+        hr.Predictor(versions[2])
+    assert "hush" not in str(error.value)
 
 
 def test_a_folder_in_a_store_keeps_its_options(s3):

@@ -22,7 +22,7 @@ from headrace._evaluation.evaluate import MAX_MODELS, Evaluation, Question, eval
 from headrace._evaluation.report import render_evaluation
 from headrace._evaluation.scorer import Scorer
 from headrace._evaluation.tables import differences_table, metrics_table, model_tables
-from headrace._recipe.export_folder import EXPORT_FILE
+from headrace._recipe.export_chain import EXPORT_FILE
 from headrace._recipe.joint_index import index_jointly
 from headrace._serve.predictor import Predictor
 from headrace._storage.interface import reporting

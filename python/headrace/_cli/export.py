@@ -6,18 +6,50 @@ from argparse import Namespace
 
 from rich.filesize import decimal
 
+from headrace._cli.imports import lasting_objects
 from headrace._cli.trained_run import TrainedRun
-from headrace._recipe.export_folder import Export, write_export
+from headrace._embedding.manifest import Manifest, read_manifest
+from headrace._recipe.export_chain import EXPORT_FILE, TABLES, Link, path_to_parent, read_chain
+from headrace._recipe.export_folder import Export, rewrite_export, write_export
+from headrace._storage.interface import Storage
 from headrace._storage.outputs import empty_folder
-from headrace.torch._onnx import checked_onnx, require_exporter
-from headrace.torch._recommender import Recommender
+from headrace._storage.storage import open_storage
+from headrace._storage.stores import without_secrets
 
 
 def export(arguments: Namespace) -> None:
-    require_exporter()
     storage = empty_folder(arguments.output)
-    run = TrainedRun(arguments.run)
+    if arguments.parent is not None:
+        # Before the slow tracing.
+        path_to_parent(storage, read_chain(Link(arguments.parent))[-1])
+    if EXPORT_FILE in open_storage(arguments.model).names():
+        size = rewrite_export(storage, Link(arguments.model), arguments.tables, arguments.parent)
+    else:
+        size = _export_run(storage, arguments)
+    if arguments.parent is not None:
+        changes = _describe_changes(read_manifest(storage.local / TABLES))
+        print(f"Since {without_secrets(arguments.parent)}: {changes}")
+    print(f"Wrote {decimal(size)} to {storage.name}. Serve it with headrace.Predictor.")
+
+
+def _export_run(storage: Storage, arguments: Namespace) -> int:
+    run = TrainedRun(arguments.model)
+    with lasting_objects():
+        from headrace.torch._onnx import checked_onnx, require_exporter
+        from headrace.torch._recommender import Recommender
+
+    require_exporter()
     model = Recommender.open(run)
     exported = Export(model.config, model.wants, checked_onnx(model))
-    size = write_export(storage, exported, run.model().tables(), arguments.tables)
-    print(f"Wrote {decimal(size)} to {storage.name}. Serve it with headrace.Predictor.")
+    return write_export(storage, exported, run.model().tables(), arguments.tables, arguments.parent)
+
+
+def _describe_changes(manifest: Manifest) -> str:
+    tables = manifest.tables.values()
+    rows, removed = (
+        sum(part[key] for table in tables for part in table["parts"]) for key in ("rows", "removed")
+    )
+    whole = sum(table["complete"] for table in tables)
+    return (
+        f"{rows:,} rows written and {removed:,} removed. {whole} of {len(tables)} tables are whole."
+    )

@@ -146,8 +146,8 @@ def _add_model_commands(commands: Any) -> None:
     evaluate.add_argument(
         "models", nargs="+", metavar="MODEL", help="a run or an export; several are compared"
     )
-    for parser in (predict, export):
-        parser.add_argument("run", metavar="RUN", help="the --output of a training")
+    predict.add_argument("run", metavar="RUN", help="the --output of a training")
+    export.add_argument("model", metavar="MODEL", help="a run, or an export to fold or convert")
     for parser in (evaluate, predict):
         add_list(parser, "--data", "SOURCE", SOURCE_HELP, required=True)
         parser.add_argument(
@@ -171,7 +171,12 @@ def _add_model_commands(commands: Any) -> None:
     add_list(predict, "--keep", "COLUMN", "columns to copy beside the scores")
     export.add_argument("--output", required=True, metavar="FOLDER", help="a new folder or URI")
     export.add_argument(
-        "--tables", choices=["float32", "float16", "bfloat16", "int8"], help="default: as trained"
+        "--tables",
+        choices=["float32", "float16", "bfloat16", "int8"],
+        help="default: as the parent's, or as trained",
+    )
+    export.add_argument(
+        "--parent", metavar="EXPORT", help="write only the rows that differ from this older one"
     )
 
     demo = add_command(commands, "demo", "demo:demo", "train on a small synthetic click log")

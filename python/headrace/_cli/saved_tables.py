@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from headrace import _core
+from headrace._embedding.embeddings import Embeddings
 from headrace._embedding.manifest import MANIFEST, Manifest, read_manifest
 from headrace._errors import CheckpointError
 from headrace._recipe.config import Config
-from headrace._recipe.export_folder import EXPORT_FILE, FORMAT, VERSION
+from headrace._recipe.export_chain import EXPORT_FILE, FORMAT, VERSION, Link, map_chain, relatives
 from headrace._recipe.migrate import stored_config
 from headrace._storage.sealed import unseal
 from headrace._storage.storage import LocalStorage
@@ -92,13 +93,17 @@ class SavedTables:
         names += self._run.checkpoints()
         return [save for name in names for save in _saves_of(Checkpoint(self.storage, name))]
 
-    def relatives(self) -> tuple[list[Path], list[Path]]:
+    def relatives(self) -> tuple[list[str], list[str]]:
         """Of a save outside a run: those that it builds on, and their other deltas beside it.
 
         In both lists, parents precede deltas.
         """
         if RUN_FILE in self._names or not self.current():
             return [], []
+        if EXPORT_FILE in self._names:
+            family = relatives(link := Link(self.storage.address))
+            addresses, place = [each.storage.address for each in family], family.index(link)
+            return addresses[:place], addresses[place + 1 :]
         [save, *_] = self.current()
         manifest = self.manifest(save)
         if not self._is_local:
@@ -129,15 +134,18 @@ class SavedTables:
         }:
             deltas += found
             family.update(found.values())
-        return parents, deltas
+        return list(map(str, parents)), list(map(str, deltas))
 
     def manifest(self, save: str) -> Manifest:
         self.storage.fetch([posixpath.join(save, MANIFEST)])
         return read_manifest(self.storage.local / save)
 
-    def fetch(self, save: str) -> Path:
-        """A local folder with the save, which lasts as long as this object."""
-        return fetch_tables(self.storage, save)
+    def open(self, save: str) -> Embeddings:
+        """The save's rows, over those that it builds on."""
+        if EXPORT_FILE in self._names:
+            return map_chain(Link(self.storage.address)).embeddings
+        folder = fetch_tables(self.storage, save)
+        return Embeddings.open(folder, writable=read_manifest(folder).parent is not None)
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:

@@ -110,7 +110,7 @@ def erase(arguments: Namespace) -> None:
         space = IdSpace(arguments.table, declared, saved.config())
         shares_rows = any(declared[table].fixed_rows for table in space.tables)
         ids = np.concatenate([np.empty(0, np.int64), *ids_to_erase(arguments, space, shares_rows)])
-        parents, deltas = ([SavedTables(str(x)) for x in each] for each in saved.relatives())
+        parents, deltas = ([SavedTables(x) for x in each] for each in saved.relatives())
         for other in (*parents, *deltas):
             stack.enter_context(other.claim())
         erased: dict[str, set[int]] = {table: set() for table in space.tables}
@@ -138,8 +138,7 @@ def _declared(saved: SavedTables) -> dict[str, Table]:
 
 
 def _open(saved: SavedTables, table: str) -> Embeddings:
-    folder = saved.fetch(next(x for x in saved.current() if table in saved.manifest(x).tables))
-    return Embeddings.open(folder, writable=read_manifest(folder).parent is not None)
+    return saved.open(next(x for x in saved.current() if table in saved.manifest(x).tables))
 
 
 def _import_field(saved: SavedTables, space: IdSpace, arguments: Namespace) -> Field:

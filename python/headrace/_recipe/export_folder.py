@@ -5,26 +5,37 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from headrace import _core
 from headrace._arguments import StrPath
 from headrace._embedding.embeddings import Embeddings
 from headrace._embedding.manifest import read_manifest
 from headrace._errors import CheckpointError, ConfigError
 from headrace._recipe.config import Config
+from headrace._recipe.export_chain import (
+    EXPORT_FILE,
+    FORMAT,
+    TABLES,
+    VERSION,
+    Link,
+    MappedChain,
+    fetched,
+    map_chain,
+    path_to_parent,
+    read_chain,
+)
 from headrace._recipe.migrate import stored_config
 from headrace._recipe.tables import Wants
 from headrace._storage.durable import sync
 from headrace._storage.interface import Storage, reporting
-from headrace._storage.sealed import altered, checksum, seal, unseal
-from headrace._storage.storage import LocalStorage, open_storage
+from headrace._storage.sealed import altered, checksum, seal
+from headrace._storage.storage import LocalStorage
 
-EXPORT_FILE = "export.json"
 MODEL_FILE = "model.onnx"
-FORMAT = "headrace.export"
-VERSION = 2
 _SERVING_KEYS = ("preset", "csv", "labels", "weight", "group", "features", "unused", "model")
 
 
@@ -36,43 +47,99 @@ class Export(NamedTuple):
 
 @dataclass(frozen=True)
 class OpenExport:
-    """An export with its tables memory-mapped. It keeps the local copy of one in a store alive."""
+    """An export with its tables memory-mapped. They last as long as ``embeddings`` does."""
 
     export: Export
-    embeddings: Embeddings
-    _storage: Storage
+    _chain: MappedChain
+
+    @property
+    def embeddings(self) -> Embeddings:
+        return self._chain.embeddings
 
 
 def open_export(
     folder: StrPath, *, threads: int | None = None, previous: OpenExport | None = None
 ) -> OpenExport:
-    """``previous`` stays valid and unchanged, whatever happens."""
-    storage = open_storage(folder)
-    export = read_export(storage)
-    return OpenExport(export, Embeddings.open(storage.local / "tables", threads=threads), storage)
+    """If the export builds on ``previous``, only the deltas since then are read.
+
+    ``previous`` stays valid and unchanged, whatever happens.
+    """
+    link = Link(folder)
+    known = None if previous is None else previous._chain
+    return OpenExport(read_export(link), map_chain(link, known, threads))
 
 
-def write_export(storage: Storage, export: Export, tables: Path, dtype: Any) -> int:
-    """It can be opened only once it is whole. Returns its size in bytes."""
-    manifest = read_manifest(tables)
+def write_export(
+    storage: Storage, export: Export, tables: Path, dtype: Any, parent: StrPath | None = None
+) -> int:
+    """It can be opened only once it is whole. Returns its size in bytes.
+
+    With the export ``parent`` it is a delta, and ``dtype`` defaults to what that was given.
+    """
+    return _write(storage, export, [tables], dtype, parent)
+
+
+def rewrite_export(storage: Storage, source: Link, dtype: Any, parent: StrPath | None) -> int:
+    """Like ``write_export``, from another export. Without ``parent``, it folds a chain."""
+    # With the same rows and the same id, it can stand in for the source under that one's deltas.
+    is_same = parent is None and all(
+        dtype in (None, table.dtype) for table in source.manifest.declared_tables().values()
+    )
+    export, dtype = read_export(source), dtype or source.content.get("dtype")
+    with fetched(read_chain(source)) as folders:
+        return _write(
+            storage, export, folders, dtype, parent, source.manifest.id if is_same else None
+        )
+
+
+def _frozen_tables(folders: Sequence[Path], dtype: Any) -> Embeddings:
+    manifest = read_manifest(folders[-1])
     frozen = {
         name: replace(table, frozen=True, dtype=dtype or table.dtype)
         for name, table in manifest.declared_tables().items()
     }
     embeddings = Embeddings(frozen, manifest.declared_features(), manifest.seed, sharded=False)
-    embeddings.load(tables, optimizer_state=False)
+    embeddings.load(folders, optimizer_state=False)
+    return embeddings
+
+
+def _describe(export: Export) -> dict[str, Any]:
     stored = export.config.stored()
-    content = {
+    content: dict[str, Any] = {
         "config": {key: stored[key] for key in _SERVING_KEYS},
         "wants": export.wants._asdict(),
         "model": checksum(export.model),
     }
+    return content
+
+
+def _write(
+    storage: Storage,
+    export: Export,
+    tables: Sequence[Path],
+    dtype: Any,
+    parent: StrPath | None,
+    save_id: str | None = None,
+) -> int:
+    content, link = _describe(export), None
+    if parent is None:
+        embeddings = _frozen_tables(tables, dtype)
+    else:
+        older = Link(parent)
+        link = _core.ParentLink(older.manifest.id, path_to_parent(storage, older))
+        mapped, dtype = map_chain(older), dtype or older.content.get("dtype")
+        embeddings = _frozen_tables(tables, dtype)
+        embeddings._files.track_changes_since(mapped.embeddings._files)
+        content["parent"] = mapped.checksum
+    content["dtype"] = dtype
     folder = Path(os.path.realpath(storage.local))
     with reporting(f"cannot write {storage.name}"):
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as parent:
-            draft = Path(parent, "export")
-            embeddings.save(draft / "tables")
+        with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as hidden:
+            draft = Path(hidden, "export")
+            (draft / TABLES).mkdir(parents=True)
+            manifest, _ = embeddings._files.write_parts(draft / TABLES, link, save_id=save_id)
+            manifest.commit()
             for name, data in (
                 (MODEL_FILE, export.model),
                 (EXPORT_FILE, seal(FORMAT, VERSION, content)),
@@ -92,30 +159,19 @@ def _send(storage: Storage) -> None:
         if storage.names():
             raise ConfigError(f"another job has written {storage.name}. Choose another --output.")
         try:
-            storage.publish("tables")
+            storage.publish(TABLES)
             storage.send([MODEL_FILE, EXPORT_FILE])
         except BaseException:
             with contextlib.suppress(CheckpointError):
-                for name in (EXPORT_FILE, MODEL_FILE, "tables"):
+                for name in (EXPORT_FILE, MODEL_FILE, TABLES):
                     storage.remove(name)
             raise
 
 
-def read_export(storage: Storage) -> Export:
-    """Its tables are then in the folder "tables" of ``storage.local``."""
-
-    def read(name: str) -> bytes:
-        if (content := storage.read(name)) is None:
-            raise CheckpointError(
-                f"{storage.name}/{name} is missing. Name the --output of `headrace export`."
-            )
-        return content
-
-    content = unseal(f"{storage.name}/{EXPORT_FILE}", read(EXPORT_FILE), FORMAT, VERSION)
-    model = read(MODEL_FILE)
+def read_export(link: Link) -> Export:
+    content, model = link.content, link.read(MODEL_FILE)
     if checksum(model) != content["model"]:
-        raise altered(f"{storage.name}/{MODEL_FILE}")
-    storage.fetch(f"tables/{name}" for name in storage.names("tables"))
+        raise altered(f"{link.name}/{MODEL_FILE}")
     return Export(
         stored_config(content["config"], content["version"]), Wants(**content["wants"]), model
     )

@@ -26,10 +26,12 @@ class Storage(ABC):
     """A folder is written in a local draft, and exists only once it is committed.
 
     Attributes:
+        address: What opens it again. Unlike ``name``, it may hold secrets.
         local: The run's folder, or for an object store one of this process's own.
     """
 
     name: str
+    address: str
     local: Path
 
     @abstractmethod

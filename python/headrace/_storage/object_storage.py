@@ -23,13 +23,13 @@ class ObjectStorage(Storage):
         self._store, self._root = open_store(uri)
         self.local = Path(tempfile.mkdtemp(prefix="headrace-run-"))
         weakref.finalize(self, shutil.rmtree, self.local, ignore_errors=True)
-        self._uri = uri
+        self.address = uri
         self._lease: Lease | None = None
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
         kind = S3LeaseFile if self._store.type_name == "s3" else LeaseFile
-        lease = Lease(kind(self._uri, self._store, self._root), self.name)
+        lease = Lease(kind(self.address, self._store, self._root), self.name)
         with lease.held():
             self._lease = lease
             try:

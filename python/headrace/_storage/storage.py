@@ -20,6 +20,7 @@ from headrace._storage.stores import local_path
 class LocalStorage(Storage):
     def __init__(self, folder: StrPath) -> None:
         self.name, self.local = os.fspath(folder), Path(folder).absolute()
+        self.address = str(self.local)
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
