@@ -1,0 +1,1 @@
+"""The HTTP server of ``headrace serve``, as docs/server.md describes it."""
