@@ -1,4 +1,4 @@
-# Gives headrace_checkpoint the headers of nlohmann/json: those of the Python package that a pip
+# Gives two modules the headers of nlohmann/json: those of the Python package that a pip
 # build installs, else the system's, else a download. No installed header includes them.
 if(HEADRACE_PYARROW_PYTHON)
   execute_process(
@@ -20,7 +20,10 @@ else()
   get_target_property(json_include nlohmann_json::nlohmann_json INTERFACE_INCLUDE_DIRECTORIES)
 endif()
 target_include_directories(headrace_checkpoint SYSTEM PRIVATE ${json_include})
+target_include_directories(headrace_serving SYSTEM PRIVATE ${json_include})
 
 # A manifest is small, and the library's templates are slow to optimize.
 set_source_files_properties(cpp/headrace/checkpoint/detail/table_manifest.cpp
                             TARGET_DIRECTORY headrace_checkpoint PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(cpp/headrace/serving/detail/export_schema.cpp
+                            TARGET_DIRECTORY headrace_serving PROPERTIES COMPILE_OPTIONS -O1)

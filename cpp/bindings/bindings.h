@@ -25,6 +25,7 @@ void bind_table_files(nb::module_& module);
 void bind_device(nb::module_& module);
 void bind_dense(nb::module_& module);
 void bind_metrics(nb::module_& module);
+void bind_serving(nb::module_& module);
 
 /// From None, or an object with `allocate(bytes)`, which gives an address or 0, and
 /// `release(address)`.

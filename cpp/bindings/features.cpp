@@ -10,7 +10,7 @@
 
 #include "bindings/bindings.h"
 #include "bindings/interrupt.h"
-#include "headrace/base/error.h"
+#include "bindings/request_reader.h"
 #include "headrace/features/detail/profile.h"
 #include "headrace/features/detail/request_builder.h"
 #include "headrace/features/encoder.h"
@@ -19,96 +19,15 @@
 namespace headrace::bindings {
 namespace {
 
-// Reads the Python values of a request. It keeps alive every object whose text it lends.
-class RequestReader {
- public:
-  // `to_plain` turns any other object into one of Python's own types, or returns it as it is.
-  explicit RequestReader(nb::callable to_plain) : to_plain_(std::move(to_plain)) {}
-
-  RequestBuilder::Input read(const Field& field, const nb::list& cells, std::size_t first_row) {
-    stored_units_ = field.coercion && field.coercion->stored_units;
-    RequestBuilder::Input input;
-    input.rows.reserve(cells.size());
-    input.values.reserve(cells.size());
-    for (const nb::handle cell : cells) {
-      const std::size_t first = input.values.size();
-      try {
-        const bool is_list = add(cell, 0, input.values);
-        input.rows.push_back({first, input.values.size() - first, is_list});
-      } catch (const DataError& error) {
-        throw DataError("column \"", field.column.value_or(field.name), "\", row ",
-                        first_row + input.rows.size(), ": ", error.what());
-      }
-    }
-    return input;
-  }
-
- private:
-  // Returns whether it was a list.
-  bool add(nb::handle cell, int depth, std::vector<Value>& values) {
-    PyObject* object = cell.ptr();
-    if (cell.is_none()) {
-      values.emplace_back();
-    } else if (PyBool_Check(object)) {
-      values.emplace_back(object == Py_True);
-    } else if (PyLong_Check(object)) {
-      values.push_back(integer(cell));
-    } else if (PyFloat_Check(object)) {
-      values.emplace_back(PyFloat_AsDouble(object));
-    } else if (PyUnicode_Check(object)) {
-      values.push_back(text(cell));
-    } else if (PyBytes_Check(object)) {
-      const auto bytes = nb::borrow<nb::bytes>(held_.emplace_back(nb::borrow(cell)));
-      values.emplace_back(std::string_view(bytes.c_str(), bytes.size()));
-    } else if (PyList_Check(object) || PyTuple_Check(object)) {
-      if (depth >= kMaxDepth) throw DataError("its lists nest more than ", kMaxDepth, " deep.");
-      for (const nb::handle entry : cell) add(entry, depth + 1, values);
-      return true;
-    } else {
-      const nb::object plain = to_plain_(cell, stored_units_);
-      if (plain.type().is(cell.type()))
-        throw DataError("expected a value or a list, but found a ",
-                        nb::type_name(cell.type()).c_str(), ".");
-      return add(plain, depth, values);
-    }
-    return false;
-  }
-
-  // One that fits no 64 bits goes by its digits, as in a text file.
-  Value integer(nb::handle cell) {
-    int overflow = 0;
-    const std::int64_t whole = PyLong_AsLongLongAndOverflow(cell.ptr(), &overflow);
-    if (overflow == 0) return whole;
-    const nb::object digits = nb::steal(PyObject_Str(cell.ptr()));
-    if (digits.is_valid()) return text(digits);
-    PyErr_Clear();
-    throw DataError("the integer has too many digits.");
-  }
-
-  Value text(nb::handle cell) {
-    Py_ssize_t size = 0;
-    const char* data = PyUnicode_AsUTF8AndSize(cell.ptr(), &size);
-    if (data == nullptr) {
-      PyErr_Clear();
-      throw DataError("the text is not valid Unicode.");
-    }
-    held_.push_back(nb::borrow(cell));
-    return std::string_view(data, static_cast<std::size_t>(size));
-  }
-
-  nb::callable to_plain_;
-  // Of the field that is being read.
-  bool stored_units_ = false;
-  std::vector<nb::object> held_;
-};
-
 Batch build_request(const RequestBuilder& builder, const std::vector<nb::list>& columns,
                     std::size_t rows, std::size_t first_row, const nb::callable& to_plain) {
   RequestReader reader(to_plain);
   std::vector<RequestBuilder::Input> inputs;
   inputs.reserve(columns.size());
-  for (const nb::list& cells : columns)
-    inputs.push_back(reader.read(builder.fields().at(inputs.size()), cells, first_row));
+  for (const nb::list& cells : columns) {
+    const Field& field = builder.fields().at(inputs.size());
+    inputs.push_back(reader.read(field, RequestColumn(cells), first_row, rows));
+  }
   return without_gil([&] { return builder.build(inputs, rows, first_row); });
 }
 

@@ -72,6 +72,7 @@ void bind(nb::module_& module) {
   bind_device(module);
   bind_dense(module);
   bind_metrics(module);
+  bind_serving(module);
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ headrace_module(embedding kernels)
 headrace_module(device embedding)
 headrace_module(shard device)
 headrace_module(checkpoint shard)
+headrace_module(serving checkpoint features)
 
 set_source_files_properties(kernels/detail/dense/matrix.cpp PROPERTIES COMPILE_OPTIONS
                             -ffp-contract=fast)
@@ -34,4 +35,4 @@ target_link_libraries(headrace_io PRIVATE headrace::arrow)
 
 add_library(headrace INTERFACE)
 add_library(headrace::headrace ALIAS headrace)
-target_link_libraries(headrace INTERFACE headrace_io headrace_features headrace_checkpoint headrace_metrics)
+target_link_libraries(headrace INTERFACE headrace_io headrace_serving headrace_metrics)

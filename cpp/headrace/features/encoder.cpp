@@ -36,12 +36,38 @@ float standardise(double value, double mean, double deviation) {
   return static_cast<float>(clamp((value - mean) / deviation, -kMaxDeviations, kMaxDeviations));
 }
 
-std::int64_t* add_ids(std::size_t rows, Batch::Columns& columns) {
-  auto column = std::make_shared<Column>(DType::kInt64, 0);
-  column->rows = rows;
-  auto* ids = column->values.extend<std::int64_t>(rows);
-  columns.push_back(std::move(column));
-  return ids;
+std::int64_t* add_ids(std::size_t rows, std::vector<Column>& columns) {
+  Column& column = columns.emplace_back(DType::kInt64, 0);
+  column.rows = rows;
+  return column.values.extend<std::int64_t>(rows);
+}
+
+// Copies `width` numbers of the first row to the rows from `first` to `end`.
+void repeat_numbers(MatrixColumn out, std::size_t width, std::size_t first, std::size_t end) {
+  for (std::size_t row = first; row < end; ++row) std::copy_n(out.row(0), width, out.row(row));
+}
+
+Column repeat_ids(ColumnView shared, std::size_t rows) {
+  const auto ids = shared.values<std::int64_t>();
+  Column column(DType::kInt64, shared.offsets.empty() ? 0 : 1);
+  column.rows = rows;
+  for (std::size_t row = 1; row <= rows; ++row) {
+    std::ranges::copy(ids, column.values.extend<std::int64_t>(ids.size()));
+    if (!shared.offsets.empty())
+      *column.offsets[0].extend<std::int64_t>(1) = static_cast<std::int64_t>(row * ids.size());
+  }
+  return column;
+}
+
+Column cross_views(const std::string& name, std::span<const ColumnView> views) {
+  const std::size_t rows = std::ranges::max(views, {}, &ColumnView::rows).rows;
+  std::vector<Column> repeated;
+  std::vector<IdColumn> inputs;
+  for (const ColumnView& view : views) {
+    inputs.push_back(view.rows == rows ? IdColumn{view.values<std::int64_t>(), view.offsets}
+                                       : id_column(repeated.emplace_back(repeat_ids(view, rows))));
+  }
+  return cross_ids(name, rows, inputs, nullptr);
 }
 
 // log(1 + x) for a finite x >= 0, within a few units in the last place. Unlike std::log1p, a loop
@@ -126,6 +152,16 @@ void encode_time(std::span<const double> seconds, std::int64_t* hours, std::int6
 
 }  // namespace
 
+ColumnView::ColumnView(const Column& column)
+    : rows(column.rows), bytes(column.values.as<std::byte>()) {
+  if (!column.offsets.empty()) offsets = column.offsets[0].as<std::int64_t>();
+}
+
+ColumnView::ColumnView(const BatchColumn& column, std::size_t num_rows)
+    : rows(num_rows), bytes(column.bytes) {
+  if (!column.offsets.empty()) offsets = column.offsets[0];
+}
+
 Encoder::Encoder(FeatureSchema schema) : schema_(std::move(schema)) {
   auto width = std::ssize(schema_.numbers);
   derived_.push_back({std::string(kNumbers), DType::kFloat32, 1, {}});
@@ -156,6 +192,7 @@ Encoder::Encoder(FeatureSchema schema) : schema_(std::move(schema)) {
     derive(time + ":weekday");
   }
   for (const Cross& cross : schema_.crosses) {
+    if (cross.columns.empty()) throw ConfigError("cross \"", cross.name, "\" has no columns.");
     std::vector<std::size_t>& inputs = crosses_.emplace_back();
     for (const std::string& name : cross.columns) {
       const auto found =
@@ -183,49 +220,75 @@ Batch Encoder::encode(const Batch& batch) const {
                           &ColumnType::name)) {
     throw ConfigError("the batch does not start with the schema's fields.");
   }
-  const std::size_t rows = batch.num_rows();
+  std::vector<BatchColumn> held;
+  std::vector<ColumnView> views;
+  held.reserve(fields.size());
+  views.reserve(fields.size());
+  for (std::size_t i = 0; i < fields.size(); ++i)
+    views.emplace_back(held.emplace_back(batch.column(i)), batch.num_rows());
+
+  auto columns = std::make_shared<Batch::Columns>();
+  for (Column& column : encode_views(views, batch.num_rows()))
+    columns->push_back(std::make_shared<Column>(std::move(column)));
+  auto types = std::make_shared<Batch::Schema>(derived_);
+  for (const Cross& cross : schema_.crosses) {
+    const auto depth = static_cast<int>((*columns)[types->size()]->offsets.size());
+    types->push_back({cross.name, DType::kInt64, depth, {}});
+  }
+  return {std::move(types), std::move(columns), 0, batch.num_rows()};
+}
+
+std::vector<std::string> Encoder::names() const {
+  std::vector<std::string> names;
+  for (const ColumnType& type : derived_) names.push_back(type.name);
+  for (const Cross& cross : schema_.crosses) names.push_back(cross.name);
+  return names;
+}
+
+std::vector<Column> Encoder::encode_views(std::span<const ColumnView> fields,
+                                          std::size_t rows) const {
+  const auto fits = [rows](const ColumnView& view) {
+    return view.rows == rows || (view.rows == 1 && rows > 0);
+  };
+  if (fields.size() != schema_.fields.size() || !std::ranges::all_of(fields, fits))
+    throw ConfigError("each of ", schema_.fields.size(), " fields needs 1 or ", rows, " rows.");
+  std::vector<Column> columns;
+  columns.reserve(derived_.size() + crosses_.size());
   const auto width = static_cast<std::size_t>(derived_.front().length.value_or(0));
-  auto matrix = std::make_shared<Column>(DType::kFloat32, 1);
-  matrix->rows = rows;
-  auto* ends = matrix->offsets[0].extend<std::int64_t>(rows);
+  Column& matrix = columns.emplace_back(DType::kFloat32, 1);
+  matrix.rows = rows;
+  auto* ends = matrix.offsets[0].extend<std::int64_t>(rows);
   for (std::size_t row = 0; row < rows; ++row)
     ends[row] = static_cast<std::int64_t>((row + 1) * width);
-  MatrixColumn out{matrix->values.extend<float>(rows * width), width};
-  auto columns = std::make_shared<Batch::Columns>(1, std::move(matrix));
+  MatrixColumn out{matrix.values.extend<float>(rows * width), width};
 
   for (std::size_t i = 0; i < numbers_.size(); ++i, ++out.data) {
-    const auto values = batch.column(numbers_[i]).values<double>();
-    std::int64_t* buckets = add_ids(rows, *columns);
-    with_best_isa([&] { encode_number(schema_.numbers[i], values, out, buckets); });
+    const ColumnView& field = fields[numbers_[i]];
+    std::int64_t* buckets = add_ids(field.rows, columns);
+    with_best_isa([&] { encode_number(schema_.numbers[i], field.values<double>(), out, buckets); });
+    repeat_numbers(out, 1, field.rows, rows);
   }
   for (std::size_t i = 0; i < vectors_.size(); ++i) {
-    encode_vector(schema_.vectors[i], batch.column(vectors_[i]).values<float>(), out,
-                  add_ids(rows, *columns));
-    out.data += schema_.vectors[i].means.size();
+    const ColumnView& field = fields[vectors_[i]];
+    const std::size_t length = schema_.vectors[i].means.size();
+    encode_vector(schema_.vectors[i], field.values<float>(), out, add_ids(field.rows, columns));
+    repeat_numbers(out, length, field.rows, rows);
+    out.data += length;
   }
   for (const std::size_t time : times_) {
-    std::int64_t* hours = add_ids(rows, *columns);
-    encode_time(batch.column(time).values<double>(), hours, add_ids(rows, *columns));
+    const ColumnView& field = fields[time];
+    std::int64_t* hours = add_ids(field.rows, columns);
+    encode_time(field.values<double>(), hours, add_ids(field.rows, columns));
   }
-
-  auto types = std::make_shared<Batch::Schema>(derived_);
   for (std::size_t i = 0; i < crosses_.size(); ++i) {
-    std::vector<BatchColumn> held;
-    std::vector<IdColumn> inputs;
+    std::vector<ColumnView> inputs;
     for (const std::size_t input : crosses_[i]) {
-      if (input >= fields.size()) {
-        inputs.push_back(id_column(*(*columns)[input - fields.size()]));
-        continue;
-      }
-      const BatchColumn& column = held.emplace_back(batch.column(input));
-      inputs.push_back({column.values<std::int64_t>()});
-      if (!column.offsets.empty()) inputs.back().offsets = column.offsets[0];
+      inputs.push_back(input < fields.size() ? fields[input]
+                                             : ColumnView(columns[input - fields.size()]));
     }
-    const std::string& name = schema_.crosses[i].name;
-    columns->push_back(std::make_shared<Column>(cross_ids(name, rows, inputs, nullptr)));
-    types->push_back({name, DType::kInt64, static_cast<int>(columns->back()->offsets.size()), {}});
+    columns.push_back(cross_views(schema_.crosses[i].name, inputs));
   }
-  return {std::move(types), std::move(columns), 0, rows};
+  return columns;
 }
 
 }  // namespace headrace

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -44,6 +46,24 @@ struct FeatureSchema {
   std::vector<Cross> crosses{};
 };
 
+/// Borrowed rows of a column of numbers, or of lists of them.
+struct ColumnView {
+  ColumnView() = default;
+  explicit ColumnView(const Column& column);
+  ColumnView(const BatchColumn& column, std::size_t num_rows);
+
+  /// `T` must match the column's dtype.
+  template <class T>
+  std::span<const T> values() const {
+    return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
+  }
+
+  std::size_t rows = 0;
+  std::span<const std::byte> bytes;
+  /// Starts at 0. Empty unless the rows are lists.
+  std::span<const std::int64_t> offsets;
+};
+
 /// Turns a batch of a schema's fields into the rest of a model's input. The batch may come from a
 /// Dataset that was opened with those fields, or from a RequestBuilder.
 ///
@@ -61,6 +81,11 @@ class Encoder {
   /// The matrix, and the ids of buckets, vectors, times and crosses. A missing value is 0 in the
   /// matrix and in all those ids but a cross's. `batch` must start with the schema's fields.
   Batch encode(const Batch& batch) const;
+
+  /// The same columns, in the order of names(), from one view per field. A view has `rows` rows, or
+  /// one that all rows share. Ids that come only from shared rows have one row too.
+  std::vector<Column> encode_views(std::span<const ColumnView> fields, std::size_t rows) const;
+  std::vector<std::string> names() const;
 
  private:
   std::size_t index_of(const std::string& field, Coercion::Kind kind) const;

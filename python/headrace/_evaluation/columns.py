@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from headrace._recipe.config import Config
-from headrace._recipe.encoder import _cross_inputs
+from headrace._recipe.encoder import cross_inputs
 from headrace._recipe.tables import bucket_names
 
 
@@ -22,7 +22,7 @@ class ColumnInputs:
 def crosses_of(config: Config) -> dict[str, list[str]]:
     """The arrays of ids that each cross combines."""
     return {
-        name: _cross_inputs(name, config)
+        name: cross_inputs(name, config)
         for name, feature in config.features.items()
         if feature.type == "cross"
     }

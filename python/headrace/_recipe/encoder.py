@@ -17,7 +17,14 @@ from headrace._recipe.config import Config
 from headrace._recipe.fields import ModelField, feature_field, range_of, unambiguous
 from headrace._recipe.tables import Lookups, Wants, bucket_names
 
-__all__ = ["NUMBERS", "Encoder", "Wants", "open_with_or_without_labels", "role_name"]
+__all__ = [
+    "NUMBERS",
+    "Encoder",
+    "Wants",
+    "cross_inputs",
+    "open_with_or_without_labels",
+    "role_name",
+]
 
 NUMBERS = ":numbers"
 
@@ -56,7 +63,7 @@ class Encoder(Lookups):
                 for name, x in vectors.items()
             ],
             list(times),
-            [_core.Cross(name, _cross_inputs(name, config), None) for name in crosses],
+            [_core.Cross(name, cross_inputs(name, config), None) for name in crosses],
         )
         self._requests = _core.RequestBuilder(natives)
 
@@ -84,8 +91,8 @@ class Encoder(Lookups):
             return
         columns = requests.columns_of(rows, self.fields)
         for start in range(0, len(columns[0]), batch_size):
-            cells = [column[start : start + batch_size] for column in columns]
-            native = self._requests.build(cells, len(cells[0]), start, requests.to_plain)
+            size = min(batch_size, len(columns[0]) - start)
+            native = self._requests.build(columns, size, start, requests.to_plain)
             yield self._encode(Batch._of(native))
 
     def _encode(self, batch: Batch) -> Batch:
@@ -138,7 +145,7 @@ def _fields_of(config: Config) -> tuple[list[ModelField], list[ModelField]]:
     return fields[: len(features)], fields[len(features) :]
 
 
-def _cross_inputs(name: str, config: Config) -> list[str]:
+def cross_inputs(name: str, config: Config) -> list[str]:
     cross = config.features[name]
     return [
         f"{name} ({column})"

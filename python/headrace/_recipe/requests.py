@@ -30,31 +30,75 @@ def is_request(rows: Any) -> bool:
 
 def columns_of(rows: Any, fields: Sequence[ModelField]) -> list[list[Any]]:
     """For each field, its value in every row. Keys that no field reads are not looked at."""
-    if isinstance(rows, list | tuple):
+    found = _find_columns(rows, fields, ())
+    nulls = [None] * len(next(iter(found.values())))
+    return [found.get(field.source_column, nulls) for field in fields]
+
+
+def match_context(context: Any, fields: Sequence[ModelField]) -> dict[str, Any]:
+    """The context's value of each of the fields' columns that it holds."""
+    if context is None:
+        return {}
+    if not isinstance(context, Mapping):
+        raise DataError(
+            f"the context must be a mapping of one row's values, not a {type(context).__name__}."
+        )
+    found = zip(fields, _from_records([context], fields)[1], strict=True)
+    return {field.source_column: cells[0] for field, cells in found if cells is not None}
+
+
+def match_rows(
+    rows: Any, fields: Sequence[ModelField], shared: Collection[str]
+) -> dict[str, list[Any]] | list[dict[str, Any]]:
+    """A request as plain lists under the columns' exact names. The context holds ``shared``."""
+    if not isinstance(rows, list | tuple):
+        return _find_columns(rows, fields, shared)
+    # Records say how many rows there are, even if all their values are in the context.
+    return (_find_columns(rows, fields, shared) if rows else {}) or [{}] * len(rows)
+
+
+def given_twice(column: str) -> DataError:
+    return DataError(
+        f'column "{column}" is in both the rows and the context. Give it in one of them.'
+    )
+
+
+def _find_columns(
+    rows: Any, fields: Sequence[ModelField], shared: Collection[str]
+) -> dict[str, list[Any]]:
+    are_records = isinstance(rows, list | tuple)
+    if are_records:
         keys, found = _from_records(rows, fields)
     else:
         columns = _frame_columns(rows) if _is_frame(rows) else rows
         keys = list(columns)
         found = [_from_columns(columns, field) for field in fields]
     names = [str(key) for key in keys]
+    present = {}
     for field, cells in zip(fields, found, strict=True):
-        if cells is None and field.required and _is_frame(rows):
-            name = field.source_column
+        name = field.source_column
+        if cells is not None and name in shared:
+            raise given_twice(name)
+        if cells is not None:
+            present[name] = cells
+        elif field.required and name not in shared and _is_frame(rows):
             raise DataError(f'the frame has no column "{name}". {_core.suggest(name, names)}')
-    lengths = {f.source_column: len(x) for f, x in zip(fields, found, strict=True) if x is not None}
-    if not lengths:
+    if not present and are_records and shared:
+        return {}
+    if not present:
         wanted = list(dict.fromkeys(field.source_column for field in fields))
         raise DataError(
             f"the request has none of the model's columns, which are {_some(wanted)}. It has "
             f"{_some(names) or 'no keys'}."
         )
+    lengths = {name: len(cells) for name, cells in present.items()}
     shortest, longest = (end(lengths, key=lengths.__getitem__) for end in (min, max))
     if lengths[shortest] != lengths[longest]:
         raise DataError(
             f'column "{shortest}" has {lengths[shortest]:,} rows, but "{longest}" has '
             f"{lengths[longest]:,}."
         )
-    return [[None] * lengths[longest] if cells is None else cells for cells in found]
+    return present
 
 
 def to_plain(value: Any, stored_units: bool = False) -> Any:
@@ -195,11 +239,11 @@ def _from_columns(columns: Mapping[Any, Any], field: ModelField) -> list[Any] | 
     if found is None:
         return None
     key, path = found
-    cells = _as_list(key, columns[key])
+    cells = as_list(key, columns[key])
     return [_inside(cell, path) for cell in cells] if path else cells
 
 
-def _as_list(name: Any, column: Any) -> list[Any]:
+def as_list(name: Any, column: Any) -> list[Any]:
     if isinstance(column, list):
         return column
     if isinstance(column, pa.Array | pa.ChunkedArray):

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+import json
+from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace._errors import DataError
+from headrace import _core
+from headrace._data.ragged import Ragged
 from headrace._recipe import requests
-from headrace._recipe.encoder import NUMBERS, Encoder
+from headrace._recipe.encoder import NUMBERS, Encoder, open_with_or_without_labels
 from headrace._recipe.export_folder import OpenExport
+from headrace._recipe.export_schema import export_schema
+from headrace._recipe.fields import ModelField
 from headrace._serve.loaded_model import Column, IdCounts, Scores, open_session
 
 _BATCH_ROWS = 2048
+
+_OnCounts = Callable[[list[int], list[int]], None]
 
 
 class RecipeModel:
@@ -27,29 +34,35 @@ class RecipeModel:
         self.encoder, self._threads = Encoder(export.config, export.wants), threads
         self.columns = MappingProxyType(_columns_of(self.encoder))
         self._session = open_session(export.model, threads)
-        self._inputs = {each.name for each in self._session.get_inputs()}
+        self._inputs = [each.name for each in self._session.get_inputs()]
+        # The garbage collector cannot see what C++ holds, so none of this may refer to `self`.
+        self._native = _core.RequestScorer(
+            json.dumps(export_schema(export.config, export.wants)),
+            opened.embeddings._native,
+            self._inputs,
+            _BATCH_ROWS,
+            functools.partial(self._session.run, [self._session.get_outputs()[0].name]),
+            requests.to_plain,
+            requests.as_list,
+        )
+        self._counted = self._native.counted_columns()
 
     def predict(
         self, rows: Any, context: Mapping[str, Any] | None, counts: dict[str, IdCounts] | None
     ) -> Scores:
-        if context and isinstance(rows, Mapping):
-            _require_apart(rows, context)
-            size = max(map(len, rows.values()), default=0)
-            rows = {**rows, **{name: [value] * size for name, value in context.items()}}
-        elif context and requests.is_request(rows):
-            for row in rows:
-                _require_apart(row, context)
-            rows = [{**row, **context} for row in rows]
-        parts = [np.empty((0, len(self.labels)), np.float32)]
-        for batch in self.encoder.batches(rows, _BATCH_ROWS, self._threads):
-            parts.append(self.score(batch))
-            if counts is not None:
-                self._count(batch, counts)
-        scores = np.concatenate(parts)
-        return {name: np.ascontiguousarray(scores[:, i]) for i, name in enumerate(self.labels)}
+        on_counts = None if counts is None else functools.partial(self._add_counts, counts)
+        outputs = self._native.score(rows, context, False, on_counts)
+        if outputs is None:
+            outputs = self._match_and_score(rows, context, on_counts)
+        if len(outputs) == 1:
+            [[scores]] = outputs
+        else:
+            none = np.empty((0, len(self.labels)), np.float32)
+            scores = np.concatenate([none, *(part for [part] in outputs)])
+        return {name: scores[:, index].copy() for index, name in enumerate(self.labels)}
 
     def score(self, batch: Mapping[str, Any]) -> NDArray[np.float32]:
-        """``[rows, labels]`` for encoded columns."""
+        """``[rows, labels]`` for encoded columns, which evaluation may have permuted."""
         if len(batch[NUMBERS]) == 0:
             return np.empty((0, len(self.labels)), np.float32)
         found = self.opened.embeddings.lookup(batch, training=False)
@@ -58,17 +71,62 @@ class RecipeModel:
             inputs |= {f"history_{index}": found[name], f"length_{index}": found.lengths(name)}
         return np.asarray(self._session.run(None, {name: inputs[name] for name in self._inputs})[0])
 
-    def _count(self, batch: Mapping[str, Any], counts: dict[str, IdCounts]) -> None:
-        for field in self.encoder.fields:
-            if feature := self.encoder.vectors.get(field.name):
-                ids = getattr(batch[field.name], "values", batch[field.name])
-                known = np.isin(ids, self.opened.embeddings.ids(feature.table))
-                counts[field.source_column] = IdCounts(known.size, int((~known).sum()))
+    def _match_and_score(
+        self, rows: Any, context: Mapping[str, Any] | None, on_counts: _OnCounts | None
+    ) -> list[Any]:
+        """For all but plain dicts with exact names, and for requests that are to be refused."""
+        shared = requests.match_context(context, self.encoder.fields)
+        if not requests.is_request(rows):
+            return [
+                self._native.score_batch(batch, shared, on_counts)
+                for batch in self._read(rows, shared)
+            ]
+        matched = requests.match_rows(rows, self.encoder.fields, shared)
+        outputs = self._native.score(matched, shared, True, on_counts)
+        if outputs is None:
+            raise RuntimeError("the request was changed during the call.")
+        return outputs
+
+    def _read(self, source: Any, shared: Mapping[str, Any]) -> Iterator[_core.Batch]:
+        """The fields that the context lacks. The others are read to see that they are empty."""
+        config, fields = self.opened.export.config, self.encoder.fields
+        probes = {x.source_column: _probe(x) for x in fields if x.source_column in shared}
+        for batch in open_with_or_without_labels(
+            config,
+            source,
+            _BATCH_ROWS,
+            labelled=False,
+            fields=[*(x for x in fields if x.source_column not in shared), *probes.values()],
+            memory_limit=config.training.memory_limit,
+            lanes=config.training.lanes,
+            world_size=1,
+            threads=self._threads,
+        ):
+            for column, probe in probes.items():
+                ids = batch[probe.name]
+                if np.any((ids.values if isinstance(ids, Ragged) else ids) != _core.MISSING_ID):
+                    raise requests.given_twice(column)
+            if batch.num_rows > 0:
+                yield batch._native
+
+    def _add_counts(self, counts: dict[str, IdCounts], ids: list[int], unknown: list[int]) -> None:
+        found: Iterator[IdCounts] = map(IdCounts, ids, unknown)
+        if counts:
+            pairs = zip(counts.values(), found, strict=True)
+            found = iter([IdCounts(a.ids + b.ids, a.unknown + b.unknown) for a, b in pairs])
+        counts.update(zip(self._counted, found, strict=True))
 
 
-def _require_apart(keys: Mapping[str, Any], context: Mapping[str, Any]) -> None:
-    for name in keys.keys() & context.keys():
-        raise DataError(f'column "{name}" is in both the rows and the context. Give it once.')
+def _probe(field: ModelField) -> ModelField:
+    """Reads any value of the field's column as an id, and a source without it as missing ids."""
+    return ModelField(
+        field.name,
+        column=field.source_column,
+        kind="id",
+        hash=True,
+        required=False,
+        matches_loosely=field.matches_loosely,
+    )
 
 
 def _columns_of(encoder: Encoder) -> dict[str, Column]:
