@@ -28,6 +28,7 @@ from headrace._recipe.export_chain import (
     path_to_parent,
     read_chain,
 )
+from headrace._recipe.export_schema import export_schema
 from headrace._recipe.migrate import stored_config
 from headrace._recipe.tables import Wants
 from headrace._storage.durable import sync
@@ -109,6 +110,7 @@ def _describe(export: Export) -> dict[str, Any]:
         "config": {key: stored[key] for key in _SERVING_KEYS},
         "wants": export.wants._asdict(),
         "model": checksum(export.model),
+        "schema": export_schema(export.config, export.wants),
     }
     return content
 
