@@ -60,6 +60,10 @@ class Field:
     def _fills_nulls(self) -> bool:
         return self.default is not None
 
+    @property
+    def _dtype_name(self) -> str | None:
+        return None if self.dtype is None else _name_of(self.dtype)
+
     def _to_native(self) -> _core.Field:
         field = _core.Field()
         field.name = _arguments.text("a field's name", self.name)

@@ -30,6 +30,7 @@ from headrace._recipe.export_chain import (
 )
 from headrace._recipe.export_schema import export_schema
 from headrace._recipe.migrate import stored_config
+from headrace._recipe.module_schema import ModuleSchema
 from headrace._recipe.tables import Wants
 from headrace._storage.durable import sync
 from headrace._storage.interface import Storage, reporting
@@ -44,6 +45,8 @@ class Export(NamedTuple):
     config: Config
     wants: Wants
     model: bytes
+    module: ModuleSchema | None = None
+    """Set for a model that was written in Python. ``config`` is then empty."""
 
 
 @dataclass(frozen=True)
@@ -110,9 +113,10 @@ def _describe(export: Export) -> dict[str, Any]:
         "config": {key: stored[key] for key in _SERVING_KEYS},
         "wants": export.wants._asdict(),
         "model": checksum(export.model),
-        "schema": export_schema(export.config, export.wants),
     }
-    return content
+    if export.module is not None:
+        return content | {"module": export.module.stored()}
+    return content | {"schema": export_schema(export.config, export.wants)}
 
 
 def _write(
@@ -175,5 +179,8 @@ def read_export(link: Link) -> Export:
     if checksum(model) != content["model"]:
         raise altered(f"{link.name}/{MODEL_FILE}")
     return Export(
-        stored_config(content["config"], content["version"]), Wants(**content["wants"]), model
+        stored_config(content["config"], content["version"]),
+        Wants(**content["wants"]),
+        model,
+        ModuleSchema.from_stored(content["module"]) if "module" in content else None,
     )

@@ -16,9 +16,12 @@ if TYPE_CHECKING:
 def load_model(folder: StrPath, threads: int | None, previous: LoadedModel | None) -> LoadedModel:
     """Opens an export of any kind. A delta shares the tables of ``previous``, if it follows it."""
     from headrace._recipe.export_folder import open_export
+    from headrace._serve.module_model import ModuleModel
     from headrace._serve.recipe_model import RecipeModel
 
     opened = open_export(folder, threads=threads, previous=previous.opened if previous else None)
+    if opened.export.module is not None:
+        return ModuleModel(opened, opened.export.module, threads)
     return RecipeModel(opened, threads)
 
 

@@ -148,7 +148,7 @@ class Learner:
                 weights = batch._sent[1]
                 if step.fractions is not None:
                     weights = weights * torch.from_numpy(step.fractions).to(self.device)
-                part = self._loss(self._outputs(batch), batch._sent[0], weights)
+                part = self._loss(self.outputs(batch), batch._sent[0], weights)
                 part.backward()
                 loss += part.detach()
             lr = float(optimizer.param_groups[0]["lr"])
@@ -172,7 +172,7 @@ class Learner:
         )
         return (torch.where(self._is_binary, entropies, (outputs - targets) ** 2) * weights).sum()
 
-    def _outputs(self, batch: TensorBatch) -> Tensor:
+    def outputs(self, batch: Any) -> Tensor:
         """As ``[rows, labels]``."""
         outputs = self.model(batch)
         names = [label.column for label in self.labels]
@@ -184,7 +184,7 @@ class Learner:
         if (
             not isinstance(outputs, Tensor)
             or outputs.shape[1:] != (len(names),)
-            or rows not in (None, len(outputs))
+            or (rows is not None and rows != outputs.shape[0])
         ):
             found = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs)
             raise ConfigError(
@@ -209,7 +209,7 @@ class Learner:
 
     def _score(self, batch: TensorBatch) -> NDArray[np.float32]:
         with torch.no_grad(), self.average.applied():
-            outputs = self._outputs(batch)
+            outputs = self.outputs(batch)
             scores = torch.where(self._is_binary, outputs.sigmoid(), outputs).cpu().numpy()
         return np.asarray(scores * self._scales + self._means, np.float32)
 

@@ -26,6 +26,7 @@ from headrace._train.warm_start import WarmStart
 from headrace.torch._embedding import Embedding
 from headrace.torch._learner import Learner
 from headrace.torch._matching import Matcher, match_any_model
+from headrace.torch._module_export import export_module
 from headrace.torch._optimizer import Optimizer
 from headrace.torch._transfer import require_device
 
@@ -274,6 +275,25 @@ class Trainer:
         return (
             dict(zip(names, scores.T, strict=True)) for _, scores in self._learner.scores(dataset)
         )
+
+    def export(
+        self,
+        folder: StrPath,
+        dataset: Dataset,
+        *,
+        tables: str | None = None,
+        parent: StrPath | None = None,
+    ) -> None:
+        """Writes the model for ``hr.Predictor``. A ``ConfigError`` names what cannot be traced.
+
+        Args:
+            dataset: As in training. Its fields are stored, and its first rows check the export.
+            tables: The type of the exported rows; by default, as trained.
+            parent: An older export. Only the rows that differ from it are written.
+        """
+        self._require_shared(dataset)
+        with self._learner.average.applied():
+            export_module(self._learner, folder, dataset, tables, parent)
 
     def load(self, run: StrPath) -> None:
         """Takes the weights of a run or a checkpoint. On any error, nothing changes."""

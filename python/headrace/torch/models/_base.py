@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
+from headrace import _core
 from headrace._errors import ConfigError
 from headrace.torch._layers import side_by_side
 
@@ -56,6 +57,28 @@ class Shape:
     def width(self) -> int:
         """Of ``Inputs.flat()``."""
         return self.numbers + self.vectors * self.dim
+
+    def number(self, inputs: Inputs, name: str) -> Tensor:
+        """One standardised number, as ``[rows, 1]``."""
+        index = _index("number", name, self.number_names)
+        return inputs.numbers[:, index : index + 1]
+
+    def vector(self, inputs: Inputs, name: str) -> Tensor:
+        """One feature's pooled vector, as ``[rows, dim]``."""
+        index = _index("vector", name, self.vector_names)
+        return inputs.vectors[:, index * self.dim : (index + 1) * self.dim]
+
+    def history(self, inputs: Inputs, name: str) -> tuple[Tensor, Tensor]:
+        """One history's vectors and lengths. The model must set ``wants_sequences``."""
+        names = [each.removesuffix(":sequence") for each in self.history_names]
+        index = _index("history", name, names)
+        return inputs.histories[index], inputs.lengths[index]
+
+
+def _index(kind: str, name: str, names: Sequence[str]) -> int:
+    if name not in names:
+        raise ConfigError(f'the model has no {kind} "{name}". {_core.suggest(name, list(names))}')
+    return names.index(name)
 
 
 class Inputs(NamedTuple):
