@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import io
 import re
 import tempfile
 import time
 import timeit
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -76,6 +78,11 @@ def opened(name: str, folder: Path, previous: OpenExport | None = None) -> OpenE
     return export
 
 
+def look_up(tables: hr.Embeddings, batches: list[dict[str, Any]]) -> None:
+    for batch in batches:
+        tables.lookup(batch, training=False)
+
+
 def chain(root: Path, ids: int) -> None:
     rng, export = np.random.default_rng(0), read_export(Link(SAMPLE))
     tables = hr.Embeddings({"a": hr.Table(16, frozen=True)}, {"a": hr.Feature("a")})
@@ -94,12 +101,7 @@ def chain(root: Path, ids: int) -> None:
     opened("opening the whole chain", root / str(DELTAS))
     batches = [{"a": rng.integers(ids, size=1000)} for _ in range(200)]
     for name, each in (("full", full.embeddings), ("chain", served.embeddings)):
-        seconds = min(
-            timeit.repeat(
-                lambda each=each: [each.lookup(batch, training=False) for batch in batches],
-                number=1,
-            )
-        )
+        seconds = min(timeit.repeat(functools.partial(look_up, each, batches), number=1))
         own = each.stats()["a"]["bytes"] - ids * 16 * 4
         print(f"{name}: {seconds / 200_000 * 1e9:.0f} ns per id, {own:,} bytes of its own")
 

@@ -120,3 +120,10 @@ def test_a_run_an_export_and_a_configuration_of_version_2(cli, tmp_path, monkeyp
     assert scores_of(cli, "again") == pytest.approx(expected["scores"], abs=1e-3)
     cli("train", "--output", "run", "--resume", "--epochs", 4)
     assert scores_of(cli, "run") == pytest.approx(expected["scores after resuming"], abs=1e-3)
+
+
+def test_a_chain_of_exports_with_wider_and_removed_rows():
+    chain = STORED.with_name("2") / "chain"
+    served = hr.Predictor(chain / "2").predict(chain.with_name("model") / "clicks.parquet")["click"]
+    expected = json.loads((chain / "expected.json").read_text())
+    assert served == pytest.approx(expected["scores"], abs=1e-5)

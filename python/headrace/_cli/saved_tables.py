@@ -101,8 +101,8 @@ class SavedTables:
         if RUN_FILE in self._names or not self.current():
             return [], []
         if EXPORT_FILE in self._names:
-            family = relatives(link := Link(self.storage.address))
-            addresses, place = [each.storage.address for each in family], family.index(link)
+            related = relatives(link := Link(self.storage.address))
+            addresses, place = [each.storage.address for each in related], related.index(link)
             return addresses[:place], addresses[place + 1 :]
         [save, *_] = self.current()
         manifest = self.manifest(save)
