@@ -396,7 +396,7 @@ void Table::track_changes_since(const MappedRows& older) {
     older.copy_row(old_row, before.data());
     is_same[row] = std::equal(before.begin(), before.end(), rows_[row]);
   });
-  if (std::find(is_same.begin(), is_same.end(), true) == is_same.end()) return;
+  if (std::ranges::find(is_same, true) == is_same.end()) return;
   track_changes();
   for (RowNumber row = 0; row < is_same.size(); ++row) {
     if (!is_same[row]) note_change(row);
