@@ -21,6 +21,7 @@ class NumberArray {
     if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_RECORDS_RO) != 0) {
       // Arrays of times have no buffer.
       PyErr_Clear();
+      view_ = {};
       return;
     }
     const std::string_view format = view_.format;
@@ -32,6 +33,11 @@ class NumberArray {
   ~NumberArray() { PyBuffer_Release(&view_); }
 
   bool is_valid() const { return is_valid_; }
+  /// Whether it is a plain array of Python objects or of text, which is not valid.
+  bool holds_objects() const {
+    return view_.ndim > 0 &&
+           (view_.format == std::string_view("O") || std::string_view(view_.format).ends_with('w'));
+  }
   /// The type's letter, as in Python's struct module.
   char format() const { return view_.format[0]; }
   bool has_lists() const { return view_.ndim == 2; }
@@ -54,23 +60,38 @@ class NumberArray {
 std::optional<RequestColumn> RequestColumn::of_array(nb::handle array) {
   RequestColumn column;
   column.array_ = std::make_shared<const NumberArray>(array);
-  if (!column.array_->is_valid()) return std::nullopt;
-  return column;
+  if (column.array_->is_valid()) return column;
+  if (!column.array_->holds_objects()) return std::nullopt;
+  return RequestColumn(nb::cast<nb::list>(array.attr("tolist")()));
 }
 
 std::size_t RequestColumn::size() const {
   return array_ ? array_->rows() : static_cast<std::size_t>(PyList_GET_SIZE(cells_.ptr()));
 }
 
+[[gnu::flatten]] RequestReader::~RequestReader() {
+  for (PyObject* object : held_) Py_DECREF(object);
+}
+
+PyObject* RequestReader::hold(nb::handle object) {
+  held_.push_back(object.ptr());
+  return Py_NewRef(object.ptr());
+}
+
 RequestBuilder::Input RequestReader::read(const Field& field, const RequestColumn& column,
                                           std::optional<std::size_t> first_row, std::size_t rows) {
   stored_units_ = field.coercion && field.coercion->stored_units;
   RequestBuilder::Input input;
-  input.rows.reserve(rows);
   input.values.reserve(rows);
   const std::size_t start = first_row.value_or(0);
+  const std::size_t end = start + rows;
+  std::size_t row = start;
   try {
-    for (std::size_t row = start; row < start + rows; ++row) {
+    if (!column.array_ && end <= column.size()) {
+      PyObject* const* cells = PySequence_Fast_ITEMS(column.cells_.ptr());
+      row += add_plain({cells + start, rows}, input.values);
+    }
+    for (; row < end; ++row) {
       // Other threads run between the batches of a request, and during a call of `to_plain`.
       if (row >= column.size()) throw DataError("the list was shortened during the call.");
       const std::size_t first = input.values.size();
@@ -78,12 +99,38 @@ RequestBuilder::Input RequestReader::read(const Field& field, const RequestColum
           column.array_ ? add_array_row(*column.array_, row, input.values)
                         : add(PyList_GET_ITEM(column.cells_.ptr(), static_cast<Py_ssize_t>(row)), 0,
                               input.values);
-      input.rows.push_back({first, input.values.size() - first, is_list});
+      input.end_row(first, is_list);
     }
   } catch (const DataError& error) {
-    throw DataError(locate_value(field, first_row, input.rows.size()), error.what());
+    throw DataError(locate_value(field, first_row, row - start), error.what());
   }
   return input;
+}
+
+// Most columns hold only nulls, ASCII text, integers and floats, which need no call but to read an
+// integer, and run no Python code.
+[[gnu::flatten]] std::size_t RequestReader::add_plain(std::span<PyObject* const> cells,
+                                                      std::vector<Value>& values) {
+  for (PyObject* cell : cells) {
+    if (PyUnicode_CheckExact(cell) && PyUnicode_IS_COMPACT_ASCII(cell)) {
+      hold(cell);
+      values.emplace_back(std::in_place_type<std::string_view>,
+                          static_cast<const char*>(PyUnicode_DATA(cell)),
+                          static_cast<std::size_t>(PyUnicode_GET_LENGTH(cell)));
+    } else if (PyLong_CheckExact(cell)) {
+      int overflow = 0;
+      const std::int64_t whole = PyLong_AsLongLongAndOverflow(cell, &overflow);
+      if (overflow != 0) break;
+      values.emplace_back(whole);
+    } else if (PyFloat_CheckExact(cell)) {
+      values.emplace_back(PyFloat_AS_DOUBLE(cell));
+    } else if (cell == Py_None) {
+      values.emplace_back();
+    } else {
+      break;
+    }
+  }
+  return values.size();
 }
 
 bool RequestReader::add(nb::handle cell, int depth, std::vector<Value>& values) {
@@ -91,15 +138,15 @@ bool RequestReader::add(nb::handle cell, int depth, std::vector<Value>& values) 
   if (cell.is_none()) {
     values.emplace_back();
   } else if (PyUnicode_Check(object)) {
-    values.push_back(text(cell));
+    values.emplace_back(text(cell));
   } else if (PyBool_Check(object)) {
     values.emplace_back(object == Py_True);
   } else if (PyLong_Check(object)) {
-    values.push_back(integer(cell));
+    add_integer(cell, values);
   } else if (PyFloat_Check(object)) {
     values.emplace_back(PyFloat_AS_DOUBLE(object));
   } else {
-    return add_other(held_.emplace_back(nb::borrow(cell)), depth, values);
+    return add_other(hold(cell), depth, values);
   }
   return false;
 }
@@ -118,7 +165,7 @@ bool RequestReader::add_other(nb::handle cell, int depth, std::vector<Value>& va
     return true;
   }
   if (const NumberArray array(cell); array.is_valid() && !array.has_lists() && depth == 0) {
-    for (std::size_t i = 0; i < array.rows(); ++i) values.push_back(element(array, i, 0));
+    for (std::size_t i = 0; i < array.rows(); ++i) add_element(array, i, 0, values);
     return true;
   }
   const nb::object plain = to_plain_(cell, stored_units_);
@@ -135,61 +182,68 @@ bool RequestReader::add_array_row(const NumberArray& array, std::size_t row,
     values.push_back(narrow_float(array.at<float>(row, 0)));
     return false;
   }
-  for (std::size_t i = 0; i < array.width(); ++i) values.push_back(element(array, row, i));
+  for (std::size_t i = 0; i < array.width(); ++i) add_element(array, row, i, values);
   return array.has_lists();
 }
 
 // One that fits no 64 bits goes by its digits, as in a text file.
-Value RequestReader::integer(nb::handle cell) {
+void RequestReader::add_integer(nb::handle cell, std::vector<Value>& values) {
   int overflow = 0;
   const std::int64_t whole = PyLong_AsLongLongAndOverflow(cell.ptr(), &overflow);
-  if (overflow == 0) return whole;
-  const nb::object digits = nb::steal(PyObject_Str(held_.emplace_back(nb::borrow(cell)).ptr()));
-  if (digits.is_valid()) return text(digits);
-  PyErr_Clear();
-  throw DataError("the integer has too many digits.");
+  if (overflow == 0) {
+    values.emplace_back(whole);
+    return;
+  }
+  const nb::object digits = nb::steal(PyObject_Str(hold(cell)));
+  if (!digits.is_valid()) {
+    PyErr_Clear();
+    throw DataError("the integer has too many digits.");
+  }
+  values.emplace_back(text(digits));
 }
 
-Value RequestReader::text(nb::handle cell) {
+std::string_view RequestReader::text(nb::handle cell) {
   Py_ssize_t size = 0;
   const char* data = PyUnicode_AsUTF8AndSize(cell.ptr(), &size);
   if (data == nullptr) {
     PyErr_Clear();
     throw DataError("the text is not valid Unicode.");
   }
-  held_.push_back(nb::borrow(cell));
-  return std::string_view(data, static_cast<std::size_t>(size));
+  hold(cell);
+  return {data, static_cast<std::size_t>(size)};
 }
 
-// The value that the element has after the array's tolist().
-Value RequestReader::element(const NumberArray& array, std::size_t row, std::size_t column) {
+// Adds the value that the element has after the array's tolist().
+void RequestReader::add_element(const NumberArray& array, std::size_t row, std::size_t column,
+                                std::vector<Value>& values) {
   static_assert(sizeof(long) == sizeof(std::int64_t));  // NOLINT(google-runtime-int)
+  const auto add_as = [&](auto value) { values.emplace_back(value); };
   switch (array.format()) {
     case '?':
-      return array.at<std::uint8_t>(row, column) != 0;
+      return add_as(array.at<std::uint8_t>(row, column) != 0);
     case 'b':
-      return std::int64_t{array.at<std::int8_t>(row, column)};
+      return add_as(std::int64_t{array.at<std::int8_t>(row, column)});
     case 'B':
-      return std::int64_t{array.at<std::uint8_t>(row, column)};
+      return add_as(std::int64_t{array.at<std::uint8_t>(row, column)});
     case 'h':
-      return std::int64_t{array.at<std::int16_t>(row, column)};
+      return add_as(std::int64_t{array.at<std::int16_t>(row, column)});
     case 'H':
-      return std::int64_t{array.at<std::uint16_t>(row, column)};
+      return add_as(std::int64_t{array.at<std::uint16_t>(row, column)});
     case 'i':
-      return std::int64_t{array.at<std::int32_t>(row, column)};
+      return add_as(std::int64_t{array.at<std::int32_t>(row, column)});
     case 'I':
-      return std::int64_t{array.at<std::uint32_t>(row, column)};
+      return add_as(std::int64_t{array.at<std::uint32_t>(row, column)});
     case 'l':
     case 'q':
-      return array.at<std::int64_t>(row, column);
+      return add_as(array.at<std::int64_t>(row, column));
     case 'f':
-      return double{array.at<float>(row, column)};
+      return add_as(double{array.at<float>(row, column)});
     case 'd':
-      return array.at<double>(row, column);
+      return add_as(array.at<double>(row, column));
     default:
       const auto number = array.at<std::uint64_t>(row, column);
-      if (number <= INT64_MAX) return static_cast<std::int64_t>(number);
-      return std::string_view(texts_.emplace_back(std::to_string(number)));
+      if (number <= INT64_MAX) return add_as(static_cast<std::int64_t>(number));
+      return add_as(std::string_view(texts_.emplace_back(std::to_string(number))));
   }
 }
 

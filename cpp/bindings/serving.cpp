@@ -115,7 +115,7 @@ class RequestScorer {
   static InputBuilder::FieldValues read_shared(RequestReader& reader, const Field& field,
                                                const std::optional<RequestColumn>& cells) {
     if (cells) return {reader.read(field, *cells, std::nullopt, 1), true};
-    return {{.values = {Value()}, .rows = {{0, 1, false}}}, true};
+    return {{.values = {Value()}}, true};
   }
 
   nb::object run(std::span<const InputBuilder::FieldValues> values, std::size_t rows,

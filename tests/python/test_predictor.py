@@ -258,7 +258,7 @@ def score_with_example(program, folder, rows, context):
 
 
 @pytest.mark.skipif(not BUILD.is_dir(), reason="it needs the build folder of `make setup`")
-def test_from_cpp(export, predictor, tmp_path):
+def test_from_cpp(cli, export, predictor, tmp_path):
     cmake = shutil.which("cmake", path=Path(sys.executable).parent) or "cmake"
     prefix, build = tmp_path / "prefix", tmp_path / "build"
     run(cmake, "--install", BUILD, "--component", "cpp", "--prefix", prefix)
@@ -271,6 +271,15 @@ def test_from_cpp(export, predictor, tmp_path):
     for rows, context in [(table.to_pylist(), {}), (own, {"User": 3, "seen": [4, 5]})]:
         found = score_with_example(program, export, rows, context)
         np.testing.assert_allclose(found, predictor.predict(rows, context)["click"], rtol=1e-6)
+
+    # A delta whose rows all lie in its parent, and an export that was written without a schema.
+    cli("export", export, "--output", tmp_path / "1", "--tables", "float16")
+    cli("export", export, "--output", tmp_path / "2", "--parent", tmp_path / "1")
+    cli("export", STORED / "1/export", "--output", tmp_path / "rewritten")
+    rows = [{"item": 3, "item_id": 3, "price": 0.5, "history": [1, 2]}]
+    for folder, same in [(tmp_path / "2",) * 2, (tmp_path / "rewritten", STORED / "1/export")]:
+        found = score_with_example(program, folder, rows, {})
+        np.testing.assert_allclose(found, hr.Predictor(same).predict(rows)["click"], rtol=1e-6)
 
     for words, message in [
         (["user=1", "--row", "user=2"], '"user" is in both the rows and the context'),

@@ -42,7 +42,7 @@ void add_row(const RawCell* cell, RequestBuilder::Input& input) {
   } else {
     input.values.push_back(cell == nullptr ? Value() : value_of(std::get<RawValue>(*cell)));
   }
-  input.rows.push_back({first, input.values.size() - first, list != nullptr});
+  input.end_row(first, list != nullptr);
 }
 
 }  // namespace

@@ -25,8 +25,14 @@ class RequestBuilder {
       bool is_list;
     };
 
+    std::size_t num_rows() const { return rows.empty() ? values.size() : rows.size(); }
+    Row row(std::size_t index) const { return rows.empty() ? Row{index, 1, false} : rows[index]; }
+    /// Makes a row of the values from `first` on.
+    void end_row(std::size_t first, bool is_list);
+
     std::vector<Value> values;
-    std::vector<Row> rows;
+    /// Empty unless some row is a list.
+    std::vector<Row> rows{};
   };
 
   /// Every field must have a Coercion. Throws ConfigError.
@@ -37,10 +43,14 @@ class RequestBuilder {
   /// `inputs` has `rows` rows for each field. Throws DataError, which names the column and the row,
   /// counted from `first_row`.
   Batch build(std::span<const Input> inputs, std::size_t rows, std::size_t first_row) const;
-  /// One column of that batch. Without a `first_row`, the input is a request's context.
+  /// The values of one column of that batch, sooner, and with no record of which were null. Without
+  /// a `first_row`, the input is a request's context.
   Column convert(std::size_t field, const Input& input, std::optional<std::size_t> first_row) const;
 
  private:
+  Column convert_each(std::size_t field, const Input& input,
+                      std::optional<std::size_t> first_row) const;
+
   std::vector<Field> fields_;
   std::vector<Coercer> coercers_;
   std::shared_ptr<const Batch::Schema> schema_;

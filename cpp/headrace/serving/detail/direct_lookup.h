@@ -8,7 +8,7 @@
 #include "headrace/shard/feature.h"
 
 // The lookup of a request. It gives the vectors of Embeddings::lookup(), bit for bit, but does not
-// deduplicate ids or plan tasks, which cost a small batch more than they save.
+// plan segments and tiles, which cost a small batch more than they save.
 
 namespace headrace {
 

@@ -140,8 +140,8 @@ ExportFiles read_export_files(const fs::path& folder) {
     if (json.at("format") != "headrace.export") throw Error("it describes no export.");
     if (!json.contains("schema")) {
       throw Error(
-          "it has no schema for C++ to read. Write it again with `headrace export RUN --output "
-          "NEW_FOLDER`; the run needs no more training.");
+          "it has no schema for C++ to read. Write it again with `headrace export FOLDER "
+          "--output NEW_FOLDER`, where FOLDER is this export or its run.");
     }
     files.schema = parse_schema(json.at("schema"));
     json.at("model").get_to(checksum);
