@@ -101,6 +101,7 @@ class RequestScorer {
 
   std::vector<std::string> counted_columns() const {
     std::vector<std::string> names;
+    names.reserve(counted_.size());
     for (const std::size_t column : counted_) names.push_back(builder_.columns()[column]);
     return names;
   }

@@ -4,6 +4,7 @@ import collections
 import copy
 import gc
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,7 @@ import headrace as hr
 from conftest import ROOT
 from headrace._cli.main import main
 from headrace._recipe import requests
+from headrace._storage.sealed import seal
 
 BUILD = ROOT / "build" / "dev"
 STORED = ROOT / "tests/python/stored"
@@ -231,6 +233,15 @@ def test_updates_are_whole_and_free_the_old_model(export, tmp_path):
     assert session() is None
 
 
+def test_the_manuals_example(export, monkeypatch):
+    monkeypatch.chdir(export.parent)
+    names = {}
+    for code in re.findall(r"```py\n(.*?)```", (ROOT / "docs/predictor.md").read_text(), re.DOTALL):
+        exec(code, names)
+    assert names["scores"]["click"].shape == (2,)
+    assert names["ranked"]["click"][:2].tolist() == names["scores"]["click"].tolist()
+
+
 def run(*command, status=0):
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     assert result.returncode == status, result.stdout + result.stderr
@@ -292,6 +303,9 @@ def test_from_cpp(cli, export, predictor, tmp_path):
         assert "Write it again with `headrace export" in run(
             program, STORED / old, "--row", status=1
         )
+    (tmp_path / "module").mkdir()
+    (tmp_path / "module/export.json").write_bytes(seal("headrace.export", 2, {"module": {}}))
+    assert "from Trainer.export" in run(program, tmp_path / "module", "--row", status=1)
     assert "cannot read" in run(program, tmp_path, "--row", status=1)
     for name in ("model.onnx", "export.json"):
         damaged = shutil.copytree(export, tmp_path / name)

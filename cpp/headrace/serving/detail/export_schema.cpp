@@ -138,6 +138,8 @@ ExportFiles read_export_files(const fs::path& folder) {
   try {
     const Json json = Json::parse(text);
     if (json.at("format") != "headrace.export") throw Error("it describes no export.");
+    if (json.contains("module"))
+      throw Error("it is from Trainer.export, and only hr.Predictor can make its model's inputs.");
     if (!json.contains("schema")) {
       throw Error(
           "it has no schema for C++ to read. Write it again with `headrace export FOLDER "
