@@ -122,6 +122,7 @@ bench: setup
 	$(BIN)/python benchmarks/trainer_loop.py
 	$(BIN)/python benchmarks/threads.py
 	$(BIN)/python benchmarks/tf_data.py
+	$(BIN)/python benchmarks/score.py
 
 bench-quality: setup
 	$(BIN)/pip install --quiet -r benchmarks/requirements-quality.txt

@@ -53,8 +53,10 @@ def match_rows(
     """A request as plain lists under the columns' exact names. The context holds ``shared``."""
     if not isinstance(rows, list | tuple):
         return _find_columns(rows, fields, shared)
+    if rows and (found := _find_columns(rows, fields, shared)):
+        return found
     # Records say how many rows there are, even if all their values are in the context.
-    return (_find_columns(rows, fields, shared) if rows else {}) or [{}] * len(rows)
+    return [{}] * len(rows)
 
 
 def given_twice(column: str) -> DataError:
