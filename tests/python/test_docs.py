@@ -12,6 +12,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SNIPPETS = {
     f"{page.name}-{number}": code
     for page in PAGES
+    # test_three_days.py runs this one's snippets in order, with its commands.
+    if page.name != "serving.md"
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 }
 
