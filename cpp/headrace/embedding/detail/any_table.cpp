@@ -7,7 +7,6 @@
 #include "headrace/base/detail/arithmetic.h"
 #include "headrace/base/detail/hash.h"
 #include "headrace/base/error.h"
-#include "headrace/embedding/detail/evictor.h"
 #include "headrace/kernels/detail/update.h"
 
 namespace headrace {
@@ -74,7 +73,12 @@ void AnyTable::evict(std::int64_t step) {
   if (!needs_eviction(step)) return;
   try {
     expire(step);
-    Evictor(step, 1).run_alone(*this);
+    bool has_excess_candidates = num_candidates() > candidate_limit();
+    const auto max_rows = static_cast<std::size_t>(config().max_rows.value_or(INT64_MAX));
+    if (size() > max_rows) evict_lowest(size() - max_rows);
+    for (std::uint64_t round = 0; has_excess_candidates; ++round) {
+      has_excess_candidates = prune(candidate_histogram(), step, round);
+    }
   } catch (const std::bad_alloc&) {
     out_of_memory();
   }

@@ -63,7 +63,7 @@ class AnyTable {
   /// removed.
   virtual std::size_t erase(std::span<const std::int64_t> ids) = 0;
 
-  /// Ends a step for a table that is whole on this worker: expire(), and then an Evictor's rounds.
+  /// Ends a step for a table that is whole on this worker: expires, evicts and prunes.
   /// It does nothing unless needs_eviction().
   void evict(std::int64_t step);
   bool needs_eviction(std::int64_t step) const;
