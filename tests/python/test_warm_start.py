@@ -152,6 +152,13 @@ def test_a_removed_feature_is_as_if_its_id_were_unknown(train, scores, name):
     same(scores("old", data="strangers.parquet"), scores("new"))
 
 
+def test_a_column_that_has_gone_from_the_data_can_be_ignored(train):
+    train("old", features=OLD)
+    pq.write_table(pq.read_table("tuesday.parquet").drop_columns("user_id"), "tuesday.parquet")
+    assert "table user_id" in train("new", "--ignore", "user_id", parent="old").split("dropped:")[1]
+    assert "no column" in train("other", "--ignore", "usr_id", parent="old", status=2)
+
+
 def test_a_stored_run_is_a_good_parent(cli, scores):
     stored = ROOT / "tests/python/stored/1"
     shutil.copytree(stored / "run", "old")

@@ -120,10 +120,14 @@ def _require_labels_apart(config: Config) -> None:
 def _excluded(config: Config, earlier: Config | None, sample: Sample) -> dict[str, str]:
     """The data's columns that this run's settings keep from being features, with the reason."""
     excluded: dict[str, str] = {}
+    # A column of the earlier run may be gone from today's data.
+    old = earlier.features if earlier else {}
+    known = {column for name in old for column in _columns_of(name, old)}
+    known.update([*earlier.ignore, *earlier.unused] if earlier else ())
     for name in config.ignore:
         found = sample.find(name)
         members = [column for column in sample.columns if column.startswith(f"{name}.")]
-        if found is None and not members and not (earlier and name in earlier.ignore):
+        if found is None and not members and name not in known:
             raise DataError(
                 f'{sample.source} has no column "{name}" to leave out. '
                 f"{_core.suggest(name, list(sample.columns))}"

@@ -212,7 +212,12 @@ def _trace(learner: Learner, dataset: Dataset) -> Export:
 
 def _first_rows(dataset: Dataset, rows: int) -> Batch:
     """The same on every worker."""
-    plain: dict[str, Any] = {"shuffle": False, "bucket_by": None, "drop_remainder": False, "filters": ()}
+    plain: dict[str, Any] = {
+        "shuffle": False,
+        "bucket_by": None,
+        "drop_remainder": False,
+        "filters": (),
+    }
     batches = dataset._variant(
         batch_size=rows, rank=0, world_size=1, holdout=None, held_out=False, **plain
     )
