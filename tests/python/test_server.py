@@ -1,9 +1,11 @@
 """The routes and limits of `headrace serve`, on one shared server."""
 
+import asyncio
 import contextlib
 import gzip
 import json
 import socket
+import threading
 import zlib
 
 import numpy as np
@@ -15,7 +17,13 @@ from hypothesis import strategies as st
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 import headrace as hr
-from headrace._cli.main import main
+from headrace._cli.main import _parser, main
+from headrace._cli.serve import settings_of
+from headrace._serve.server.app import App
+from headrace._serve.server.metrics import Metrics
+from headrace._serve.server.routes import all_routes
+from headrace._serve.server.service import Service
+from headrace._serve.server.versions import Versions
 from serving import EXPORT, answer_on, serving
 
 TOKEN = "s3cret-token"
@@ -28,9 +36,12 @@ ODD_NAME = 'si"te\\\n{x}'
 def export(clicks, tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     log = pq.read_table(clicks / "train.parquet").rename_columns({"site": ODD_NAME})
-    pq.write_table(log, folder / "log.parquet")
+    pq.write_table(log.append_column("tags", log["history"]), folder / "log.parquet")
     training = ["--data", f"{folder}/log.parquet", "--label", "click", "--epochs", "1"]
-    assert main(["train", *training, "--batch-size", "500", "--output", f"{folder}/run"]) == 0
+    cross = ["--set", "features.pair={type: cross, columns: [history, tags]}"]
+    assert (
+        main(["train", *training, *cross, "--batch-size", "500", "--output", f"{folder}/run"]) == 0
+    )
     assert main(["export", f"{folder}/run", "--output", f"{folder}/export"]) == 0
     return folder / "export"
 
@@ -45,7 +56,11 @@ def server(export):
 
 @pytest.fixture(scope="module")
 def rows(export):
-    return pq.read_table(export.parent / "log.parquet").drop_columns("click")[:300].to_pylist()
+    return (
+        pq.read_table(export.parent / "log.parquet")
+        .drop_columns(["click", "tags"])[:300]
+        .to_pylist()
+    )
 
 
 @pytest.fixture(scope="module")
@@ -159,7 +174,7 @@ def test_a_matrix_gives_lists_and_a_parameter_the_context(server, client, rows, 
         "ranker",
         [tensor("history", histories)],
         parameters={"context": json.dumps(user)},
-        headers=server.headers,
+        headers=dict(server.headers),
     )
     assert result.as_numpy("click_score").tolist() == expected(
         {"history": histories.tolist()}, user
@@ -176,11 +191,13 @@ def test_metadata_and_health(server, client):
     assert client.get_server_metadata(**options)["extensions"] == ["binary_tensor_data"]
     metadata = client.get_model_metadata("ranker", **options)
     assert {each["name"]: each["datatype"] for each in metadata["inputs"]} == dict.fromkeys(
-        ["user_id", "item_id", ODD_NAME, "history"], "BYTES"
+        ["user_id", "item_id", ODD_NAME, "history", "tags"], "BYTES"
     ) | {"price": "FP64"}
     assert metadata["outputs"] == [{"name": "click_score", "datatype": "FP32", "shape": [-1]}]
     with pytest.raises(InferenceServerException, match="only version 1"):
-        client.infer("ranker", [tensor("price", np.ones(1))], model_version="2", **options)
+        client.infer(
+            "ranker", [tensor("price", np.ones(1))], model_version="2", headers=dict(server.headers)
+        )
 
 
 @pytest.mark.parametrize("given", ["", "Bearer", f"Bearer {TOKEN}x", f"Basic {TOKEN}", "Bearer é"])
@@ -224,6 +241,12 @@ REFUSED = {
         {"rows": [{"price": 1}] * 3000, "context": {"history": [1] * 2000}},
         413,
         "the context may have",
+    ),
+    "lists crossed": (
+        "/predict",
+        {"rows": [{"tags": [1] * 20}] * 3000, "context": {"History": [1] * 20}},
+        413,
+        "1,200,000 combinations",
     ),
     "method": ("/predict", None, 405, "POST"),
     "no inputs": (INFER, {"inputs": []}, 400, "inputs"),
@@ -345,6 +368,42 @@ def test_a_client_that_never_reads_is_dropped(server):
 
     with server.connect() as connection, pytest.raises(ConnectionError):
         send_without_reading()
+
+
+def test_health_is_answered_during_a_long_request_and_a_failure_is_one_line(monkeypatch, capsys):
+    monkeypatch.delenv("HEADRACE_TOKEN", raising=False)
+    settings = settings_of(_parser().parse_args(["serve", str(EXPORT)]))
+    app = App(Service(settings, Versions(str(EXPORT), 1), Metrics(None)), all_routes("model"))
+    scoring, checked, statuses = threading.Event(), threading.Event(), []
+
+    def score_slowly(*_):
+        scoring.set()
+        checked.wait(10)
+        raise RuntimeError("a user's\n\x1b[2J text")
+
+    async def call(method, path, body):
+        async def receive():
+            return {"type": "http.request", "body": body, "more_body": False}
+
+        async def send(message):
+            statuses.append(message.get("status"))
+
+        await app({"method": method, "path": path, "headers": []}, receive, send)
+
+    async def check_health():
+        await asyncio.to_thread(scoring.wait, 10)
+        await call("GET", "/health", b"")
+        checked.set()
+
+    async def both():
+        body = json.dumps({"rows": [{"price": 1}] * 200}).encode()
+        await asyncio.gather(call("POST", "/predict", body), check_health())
+
+    monkeypatch.setattr(hr.Predictor, "_predict_counting", score_slowly)
+    asyncio.run(both())
+    assert statuses[::2] == [200, 500]
+    [line] = capsys.readouterr().err.splitlines()
+    assert line.endswith(r"a user's\n\x1b[2J text")
 
 
 def test_mistakes_at_the_start(cli, tmp_path, monkeypatch):

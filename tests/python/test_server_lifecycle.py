@@ -1,13 +1,16 @@
 """`headrace serve` follows versions, runs several workers, and stops without losing a request."""
 
 import os
+import re
 import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pyarrow.fs
 import pytest
+from moto.server import ThreadedMotoServer
 
 import headrace as hr
 from headrace._serve.server.versions import Versions
@@ -115,4 +118,70 @@ def test_sigterm_drains(workers, tmp_path):
         assert answer_on(connection)[0] == 200
         assert server.process.wait(60) == 0
         assert server.log() == ""
+    assert not list(tmp_path.glob("headrace-*"))
+
+
+@pytest.fixture
+def bucket():
+    """A file system with the bucket "models", and the variables that lead to it."""
+    moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    moto.start()
+    endpoint = f"http://127.0.0.1:{moto.get_host_and_port()[1]}"
+    store = pyarrow.fs.S3FileSystem(
+        access_key="dummy",
+        secret_key="dummy",
+        region="us-east-1",
+        endpoint_override=endpoint,
+        allow_bucket_creation=True,
+    )
+    store.create_dir("models")
+    variables = {
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_ENDPOINT_URL_S3": endpoint,
+        "AWS_REGION": "us-east-1",
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "no_proxy": "127.0.0.1",
+    }
+    yield store, variables
+    moto.stop()
+
+
+def test_workers_share_one_copy_of_a_chain_in_s3(bucket, cli, tmp_path):
+    store, variables = bucket
+    run = shutil.copytree(EXPORT.parent / "run", tmp_path / "run")
+    cli("export", run, "--output", tmp_path / "1")
+    cli("tables", "erase", run, "--table", "item_id", "--ids", 3)
+    cli("export", run, "--output", tmp_path / "2", "--parent", tmp_path / "1")
+    shutil.copytree(OLD_EXPORT, tmp_path / "3")
+    scores = {n: hr.Predictor(tmp_path / n, threads=1).predict(ROWS)["click"] for n in "123"}
+    assert list(scores["1"]) != list(scores["2"])
+
+    def upload(name, damaged=False):
+        for path in sorted((tmp_path / name).rglob("*.*"), reverse=True):
+            is_damaged = damaged and path.suffix == ".safetensors"
+            with store.open_output_stream(f"models/{path.relative_to(tmp_path)}") as stream:
+                stream.write(path.read_bytes()[:-9] if is_damaged else path.read_bytes())
+
+    def await_version(name):
+        eventually(lambda: server.metric("headrace_model_version") == int(name))
+        assert server.predict(ROWS) == {"scores": {"click": list(scores[name])}, "version": name}
+        first, second = server.workers()
+        eventually(lambda: mapped_tables(first) == mapped_tables(second) != set())
+
+    upload("1")
+    flags = ["--workers", 2, "--poll", 0.1]
+    with serving("s3://models", *flags, TMPDIR=str(tmp_path), **variables) as server:
+        await_version("1")
+        upload("2")
+        await_version("2")
+        upload("3", damaged=True)
+        eventually(
+            lambda: re.search(r"Skipping.*s3://models/3/tables/\S+safetensors", server.log())
+        )
+        await_version("2")
+        upload("3")
+        await_version("3")
+        eventually(lambda: len(list(tmp_path.glob("headrace-serve-*/exports/*"))) == 1)
     assert not list(tmp_path.glob("headrace-*"))

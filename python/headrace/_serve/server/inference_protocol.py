@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from importlib.metadata import version
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, ValidationError
 
+import headrace
 from headrace._serve.loaded_model import Scores
 from headrace._serve.server.messages import Refusal, Request, Response, json_response, parse_json
 from headrace._serve.server.service import Query, Service, checked_query, require_few_rows
@@ -50,7 +50,7 @@ class _Parsed(NamedTuple):
 
 async def server_metadata(service: Service, request: Request) -> Response:
     return json_response(
-        {"name": "headrace", "version": version("headrace"), "extensions": ["binary_tensor_data"]}
+        {"name": "headrace", "version": headrace.__version__, "extensions": ["binary_tensor_data"]}
     )
 
 

@@ -106,7 +106,16 @@ class Service:
 
     async def score(self, request: Request, query: Query) -> Scores:
         predict = request.version.predictor._predict_counting
-        if query.size <= _INLINE_ROWS and len(request.body) <= _INLINE_BYTES:
+        is_tiny = query.size <= _INLINE_ROWS and len(request.body) <= _INLINE_BYTES
+        if crosses := request.version.list_crosses:
+            combinations = await self.in_thread(crosses.most_combinations, *query)
+            if combinations > (limit := self.settings.limits.body_bytes):
+                raise Refusal(
+                    f"a cross of lists would have {combinations:,} combinations, and the limit is "
+                    f"{limit:,}. Send fewer rows or shorter lists.",
+                    413,
+                )
+        if is_tiny and not crosses:
             scores, counts = predict(query.rows, query.context)
         else:
             scores, counts = await self.in_thread(predict, query.rows, query.context)

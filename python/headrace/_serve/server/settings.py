@@ -13,7 +13,8 @@ class Limits:
     """What one request may ask for.
 
     Attributes:
-        body_bytes: Both as sent and after decompression.
+        body_bytes: Both as sent and after decompression. It also bounds the values of tensors,
+            and the combinations of a cross.
         seconds: For sending a whole request, and again for reading its response.
     """
 

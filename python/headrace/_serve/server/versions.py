@@ -8,14 +8,17 @@ import os
 import re
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow.fs
 
 from headrace._errors import CheckpointError, DataError, Error, StoreError
-from headrace._recipe.export_folder import EXPORT_FILE
+from headrace._recipe.export_chain import EXPORT_FILE
 from headrace._serve.predictor import Predictor
+from headrace._serve.server.crosses import ListCrosses
 from headrace._serve.server.log import log
+from headrace._serve.server.mirror import Mirror
 from headrace._storage.storage import open_storage
 from headrace._storage.stores import child_of, local_path, open_store
 
@@ -29,6 +32,7 @@ class Version(NamedTuple):
 
     name: str
     predictor: Predictor
+    list_crosses: ListCrosses
 
 
 @dataclass
@@ -44,14 +48,20 @@ class _Failure:
 class Versions:
     """One thread may call ``poll`` while any number read the attributes.
 
+    Args:
+        shared_folder: Where several workers keep one copy of the exports of a store.
+
     Attributes:
         current: What to answer with. A request must read it once.
         newest: The highest number in the folder, whether or not it opened.
     """
 
-    def __init__(self, folder: str, threads: int) -> None:
+    def __init__(self, folder: str, threads: int, shared_folder: Path | None = None) -> None:
         self._folder, self._threads = folder, threads
         self._storage = open_storage(folder)
+        self._mirror = None
+        if shared_folder is not None and local_path(folder) is None:
+            self._mirror = Mirror(shared_folder)
         self._failures: dict[str, _Failure] = {}
         self._listing_failure = ""
         names = self._storage.names()
@@ -61,7 +71,7 @@ class Versions:
             self.current = self._open_first(numbered)
             self.newest = int(numbered[0])
         else:
-            self.current, self.newest = Version("1", self._open(folder, None)), 1
+            self.current, self.newest = self._open("1", folder, None), 1
 
     def poll(self) -> None:
         """Takes the highest newer version that opens. Failures are logged, once each."""
@@ -91,7 +101,7 @@ class Versions:
         errors = []
         for name in names:
             try:
-                return Version(name, self._open(child_of(self._folder, name), None))
+                return self._open(name, child_of(self._folder, name), None)
             except StoreError:
                 raise  # An outage is no reason to start with an old model.
             except Error as error:
@@ -108,11 +118,10 @@ class Versions:
 
     def _try(self, name: str, state: object) -> bool:
         try:
-            predictor = self._open(child_of(self._folder, name), self.current.predictor)
+            self.current = self._open(name, child_of(self._folder, name), self.current.predictor)
         except Exception as error:  # No export, however odd, may end the old model's service.
             self._note_failure(name, None if isinstance(error, StoreError) else state, error)
             return False
-        self.current = Version(name, predictor)
         log(f"Serving version {name}.")
         return True
 
@@ -122,16 +131,20 @@ class Versions:
             log(f"Skipping version {name} until it opens: {message}")
         self._failures[name] = _Failure(message, time.monotonic() + _RETRY_SECONDS, state, state)
 
-    def _open(self, place: str, previous: Predictor | None) -> Predictor:
-        if previous is None:
-            predictor = Predictor(place, threads=self._threads)
-        else:
-            predictor = copy.copy(previous)
-            predictor.update(place)
+    def _open(self, name: str, place: str, previous: Predictor | None) -> Version:
+        with contextlib.ExitStack() as stack:
+            if self._mirror is not None:
+                known = None if previous is None else previous._model.opened._chain
+                place = stack.enter_context(self._mirror.local_copy(place, known))
+            if previous is None:
+                predictor = Predictor(place, threads=self._threads)
+            else:
+                predictor = copy.copy(previous)
+                predictor.update(place)
         # The first call is slow, and shows whether the dense model runs. A model may refuse nulls.
         with contextlib.suppress(DataError):
             predictor.predict([dict.fromkeys(predictor.columns)])
-        return predictor
+        return Version(name, predictor, ListCrosses(predictor))
 
     def _files(self, name: str) -> list[tuple[str, int | None, int | None]]:
         """The paths, sizes and times of a version's files; nothing if they cannot be listed."""

@@ -85,7 +85,7 @@ def run_worker(
         shared_folder: With several workers, where they keep what they share.
         on_ready: Called with the version, once requests are being answered.
     """
-    versions = Versions(settings.folder, settings.threads)
+    versions = Versions(settings.folder, settings.threads, shared_folder)
     service = Service(settings, versions, Metrics(shared_folder))
     service.metrics.record_versions(versions)
     stopped = threading.Event()
