@@ -101,6 +101,7 @@ def serving(folder, *flags, token=None, **environment):
             process.terminate()
             process.wait(60)
         finally:
+            print(Path(log.name).read_text())  # Shown if the test fails.
             process.kill()
 
 

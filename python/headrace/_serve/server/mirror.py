@@ -31,18 +31,20 @@ class Mirror:
     def local_copy(self, uri: str, known: MappedChain | None) -> Iterator[str]:
         """A folder to open the export from, with the exports since ``known`` that it builds on."""
         chain = {self._path(link): link for link in read_chain(Link(uri), known)}
-        paths = list(chain)
+        paths, is_fetched = list(chain), False
         try:
             with locked(self._outer, exclusive=False):
                 with locked(self._copies, exclusive=True):
                     for path, link in chain.items():
                         if not path.exists():
                             _fetch(link, path)
+                is_fetched = True
                 yield str(paths[-1])
         except CheckpointError as error:
-            # The store may get a sound file in place of a damaged one.
-            with locked(self._outer, exclusive=True):
-                _remove(paths)
+            if is_fetched:
+                # The store may get a sound file in place of a damaged one.
+                with locked(self._outer, exclusive=True):
+                    _remove(paths)
             message = str(error)
             for path, link in chain.items():
                 message = message.replace(str(path), link.name)

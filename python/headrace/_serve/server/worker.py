@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
+import gc
 import math
 import socket
 import threading
@@ -23,6 +25,8 @@ from headrace._serve.server.versions import Versions
 # Longer than the 60 seconds of common load balancers, so that they close idle connections first.
 _IDLE_SECONDS = 75
 _SWEEP_SECONDS = 0.25
+# At Python's default, parsing a body of many small lists is mostly spent collecting garbage.
+_YOUNG_OBJECTS = 100_000
 # For the requests in flight once the port is closed.
 FINISH_SECONDS = 30
 
@@ -85,14 +89,20 @@ def run_worker(
         shared_folder: With several workers, where they keep what they share.
         on_ready: Called with the version, once requests are being answered.
     """
+    gc.freeze()  # Collections then pass over the imported modules.
+    atexit.register(gc.unfreeze)
     versions = Versions(settings.folder, settings.threads, shared_folder)
+    gc.set_threshold(_YOUNG_OBJECTS)
     service = Service(settings, versions, Metrics(shared_folder))
     service.metrics.record_versions(versions)
     stopped = threading.Event()
 
     def follow() -> None:
         while versions.follows and not stopped.wait(settings.poll_seconds):
+            served = versions.current.name
             versions.poll()
+            if versions.current.name != served:
+                gc.collect()  # The traceback of a failure may hold the old model in a cycle.
             service.metrics.record_versions(versions)
 
     follower = threading.Thread(target=follow, name="headrace-versions")
