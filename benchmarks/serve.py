@@ -231,6 +231,7 @@ def memory() -> None:
                         break
                 shutil.rmtree(folder / str(swap - 1))
                 if swap == 1 or swap % 10 == 0:
+                    time.sleep(0.5)  # The old model is released a moment after a swap.
                     print(f"{swap} swaps, {total:,} requests: {resident_mib(pid):.0f} MiB")
 
 

@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pyarrow.fs
 import pytest
+import torch
 from moto.server import ThreadedMotoServer
 
 import headrace as hr
+import headrace.torch
 from headrace._serve.server.versions import Versions
 from serving import EXPORT, OLD_EXPORT, answer_on, eventually, is_running, serving
 
@@ -49,6 +51,31 @@ def test_the_highest_version_that_opens_is_served(tmp_path, capsys):
     versions.poll()
     assert versions.current.name == "12"
     assert len(versions.current.predictor.predict(ROWS)["click"]) == 2
+
+
+def test_a_version_may_be_a_module_trained_from_python(tmp_path):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            tables = hr.Embeddings({"pairs": hr.Table(2)}, {"pair": hr.Feature("pairs")})
+            self.lookup, self.out = headrace.torch.Embedding(tables), torch.nn.Linear(2, 1)
+
+        def forward(self, batch):
+            return self.out(self.lookup(batch).packed)
+
+    table = pyarrow.table({"click": [0, 1], "seen": [[1, 2], [3]], "words": ["a b", "c"]})
+    tags = hr.Field("tags", column="words", split=" ", hash=True)
+    fields = [tags, hr.Cross("pair", ["seen", "tags"])]
+    dataset = hr.Dataset(table, 2, fields=["click", *fields])
+    trainer = headrace.torch.Trainer(Model(), "click")
+    trainer.fit(dataset)
+    shutil.copytree(EXPORT, tmp_path / "1")
+    versions = Versions(str(tmp_path), 1)
+    trainer.export(tmp_path / "2", dataset)
+    versions.poll()
+    assert versions.current.name == "2"
+    rows = [{"seen": [1, 2, 3]}, {"seen": [4, 5]}]
+    assert versions.current.list_crosses.most_combinations(rows, 2, {"words": "a b c"}) == 15
 
 
 def test_workers_swap_under_load_count_together_and_are_replaced(tmp_path):

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from headrace._data.field import Cross, Field
 from headrace._recipe import requests
 from headrace._recipe.encoder import cross_inputs
 from headrace._recipe.fields import ModelField
+from headrace._recipe.module_schema import ModuleSchema
+from headrace._serve.module_model import ModuleModel
 from headrace._serve.predictor import Predictor
 from headrace._serve.recipe_model import RecipeModel
 
@@ -19,17 +22,13 @@ class ListCrosses:
     """A model's crosses of two or more lists. It is false if there are none."""
 
     def __init__(self, predictor: Predictor) -> None:
-        self._fields: list[ModelField] = []
-        self._crosses: list[list[ModelField]] = []
-        if not isinstance(model := predictor._model, RecipeModel):
-            return
-        config, self._fields = model.opened.export.config, list(model.encoder.fields)
-        lists = {x.name: x for x in self._fields if x.kind == "id" and x.lists is not False}
-        for name, feature in config.features.items():
-            if feature.type == "cross":
-                crossed = [lists[each] for each in cross_inputs(name, config) if each in lists]
-                if len(crossed) > 1:
-                    self._crosses.append(crossed)
+        self._fields: Sequence[ModelField] = []
+        crosses: list[list[Field]] = []
+        if isinstance(model := predictor._model, RecipeModel):
+            self._fields, crosses = model.encoder.fields, _recipe_crosses(model)
+        elif isinstance(model, ModuleModel):
+            self._fields, crosses = model._sources, _module_crosses(model._schema)
+        self._crosses = [lists for lists in crosses if len(lists) > 1]
 
     def __bool__(self) -> bool:
         return bool(self._crosses)
@@ -40,9 +39,10 @@ class ListCrosses:
         matched = requests.match_rows(rows, self._fields, shared)
         columns = matched if isinstance(matched, dict) else {}
 
-        def lengths(field: ModelField) -> list[int]:
-            if (cells := columns.get(field.source_column)) is None:
-                return [_length(shared.get(field.source_column), field)] * size
+        def lengths(field: Field) -> list[int]:
+            name = field.column or field.name
+            if (cells := columns.get(name)) is None:
+                return [_length(shared.get(name), field)] * size
             return [_length(cell, field) for cell in cells]
 
         return max(
@@ -50,7 +50,29 @@ class ListCrosses:
         )
 
 
-def _length(value: Any, field: ModelField) -> int:
+def _recipe_crosses(model: RecipeModel) -> list[list[Field]]:
+    """For each cross, its inputs that are lists."""
+    config = model.opened.export.config
+    lists = {x.name: x for x in model.encoder.fields if x.kind == "id" and x.lists is not False}
+    return [
+        [lists[each] for each in cross_inputs(name, config) if each in lists]
+        for name, feature in config.features.items()
+        if feature.type == "cross"
+    ]
+
+
+def _module_crosses(schema: ModuleSchema) -> list[list[Field]]:
+    """For each cross, its inputs that are lists."""
+    fields = [each for each in schema.fields if isinstance(each, Field)]
+    lists = {x.name: x for x in fields if x.split or schema.columns[x.name].depth > 0}
+    return [
+        [lists[each] for each in cross.columns if each in lists]
+        for cross in schema.fields
+        if isinstance(cross, Cross)
+    ]
+
+
+def _length(value: Any, field: Field) -> int:
     """At least that of the list that the value is read as."""
     if isinstance(value, list):
         length = sum(_length(entry, field) for entry in value)
@@ -62,4 +84,6 @@ def _length(value: Any, field: ModelField) -> int:
         length = value.count(field.split.encode()) + 1
     else:
         length = 1
+    if field.pad is not None and field.max_length:
+        return field.max_length
     return max(min(length, field.max_length or length), 1)

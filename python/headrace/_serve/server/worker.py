@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import ctypes
 import gc
 import math
 import socket
@@ -25,6 +26,8 @@ from headrace._serve.server.versions import Versions
 # Longer than the 60 seconds of common load balancers, so that they close idle connections first.
 _IDLE_SECONDS = 75
 _SWEEP_SECONDS = 0.25
+# After a swap, for the requests that are still using the old model.
+_RELEASE_SECONDS = 0.1
 # At Python's default, parsing a body of many small lists is mostly spent collecting garbage.
 _YOUNG_OBJECTS = 100_000
 # For the requests in flight once the port is closed.
@@ -75,6 +78,13 @@ class _Server(uvicorn.Server):
                 connection.enforce_timeout(self._service.settings.limits.seconds)
 
 
+def _release_memory() -> None:
+    gc.collect()  # The traceback of a failure may hold an old model in a cycle.
+    # glibc would keep an old model's buffers, in the arena of each thread that used it.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 def run_worker(
     settings: Settings,
     routes: Routes,
@@ -101,9 +111,9 @@ def run_worker(
         while versions.follows and not stopped.wait(settings.poll_seconds):
             served = versions.current.name
             versions.poll()
-            if versions.current.name != served:
-                gc.collect()  # The traceback of a failure may hold the old model in a cycle.
             service.metrics.record_versions(versions)
+            if versions.current.name != served and not stopped.wait(_RELEASE_SECONDS):
+                _release_memory()
 
     follower = threading.Thread(target=follow, name="headrace-versions")
     follower.start()
