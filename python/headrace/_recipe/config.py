@@ -149,6 +149,8 @@ class ModelConfig(Section):
     attention: Widths | None = None
     experts: Count | None = None
     tower: Widths | None = None
+    layers: Count | None = None
+    heads: Count | None = None
     # Further arguments for the user's own class.
     options: dict[str, Any] = {}
 
@@ -199,6 +201,8 @@ class TrainingConfig(Section):
     average: bool = True
     recount: bool = True
     negative_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
+    # For a retrieval model: the uniform negatives of a step, beside the batch's own targets.
+    negatives: Whole = 1024
     precision: Literal["float32", "bfloat16"] = "float32"
     wire: Literal["float32", "float16", "bfloat16"] = "float32"
 
@@ -233,6 +237,16 @@ class Config(Section):
     labels: Annotated[
         dict[str, Annotated[LabelConfig, _short_for("task")]], BeforeValidator(_as_mapping)
     ] = {}
+    # The item column of a retrieval model, in place of labels. `features` are then the user's.
+    target: str | None = None
+    # The columns that describe the item. A new run adds those that `headrace prepare` recorded.
+    item_columns: Names = []
+    # The target's own feature, and then those of the item's columns.
+    item_features: Annotated[
+        dict[str, Annotated[FeatureConfig, _short_for("type")]], BeforeValidator(_as_mapping)
+    ] = {}
+    # The feature that holds the user's earlier items, which are not recommended again.
+    history: str | None = None
     weight: str | None = None
     group: str | None = None
     ignore: Names = []

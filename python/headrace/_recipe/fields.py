@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 
 from headrace import _core
 from headrace._data.field import Field
-from headrace._recipe.config import FeatureConfig
+from headrace._recipe.config import Config, FeatureConfig
 
+TARGET = ":target"
+SEEN = ":seen"
 _ASCII_LOWER = {letter: letter + 32 for letter in range(ord("A"), ord("Z") + 1)}
 
 
@@ -89,6 +91,22 @@ def feature_field(name: str, feature: FeatureConfig) -> ModelField:
         stored_units=feature.stored_units,
         required=not feature.is_optional,
     )
+
+
+def target_field(config: Config) -> ModelField:
+    """Gives ``TARGET``: a retrieval model's item as an id, or ``_core.MISSING_ID``."""
+    name = config.target or ""
+    feature = config.item_features[name]
+    return replace(feature_field(TARGET, feature), column=feature.column or name)
+
+
+def seen_field(config: Config) -> ModelField | None:
+    """Gives ``SEEN``: the ids of a row's whole history, even beyond what the model reads."""
+    if config.history is None:
+        return None
+    feature = config.features[config.history]
+    column = feature.column or config.history
+    return replace(feature_field(SEEN, feature), column=column, max_length=None)
 
 
 def unambiguous(fields: Iterable[ModelField], others: Iterable[str]) -> list[ModelField]:
