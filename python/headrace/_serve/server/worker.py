@@ -26,6 +26,7 @@ from headrace._serve.server.versions import Versions
 # Longer than the 60 seconds of common load balancers, so that they close idle connections first.
 _IDLE_SECONDS = 75
 _SWEEP_SECONDS = 0.25
+_M_ARENA_MAX = -8
 # After a swap, for the requests that are still using the old model.
 _RELEASE_SECONDS = 0.1
 # At Python's default, parsing a body of many small lists is mostly spent collecting garbage.
@@ -78,9 +79,14 @@ class _Server(uvicorn.Server):
                 connection.enforce_timeout(self._service.settings.limits.seconds)
 
 
+def _use_one_malloc_arena() -> None:
+    """glibc would keep the buffers of old models in an arena for each thread that used them."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
+
+
 def _release_memory() -> None:
     gc.collect()  # The traceback of a failure may hold an old model in a cycle.
-    # glibc would keep an old model's buffers, in the arena of each thread that used it.
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 
@@ -102,6 +108,7 @@ def run_worker(
     gc.freeze()  # Collections then pass over the imported modules.
     atexit.register(gc.unfreeze)
     versions = Versions(settings.folder, settings.threads, shared_folder)
+    _use_one_malloc_arena()
     gc.set_threshold(_YOUNG_OBJECTS)
     service = Service(settings, versions, Metrics(shared_folder))
     service.metrics.record_versions(versions)
