@@ -18,7 +18,7 @@ SIDE_BY_SIDE := OMP_WAIT_POLICY=passive
 PIP_INSTALL := $(BIN)/pip install --quiet --no-compile
 
 .PHONY: setup demo test lint tidy test-cpp test-python sanitize fuzz bench bench-scale format clean cpp-tests \
-	bench-quality bench-hard bench-decoders bench-peers test-cuda gpu test-gpu bench-gpu
+	bench-quality bench-hard bench-decoders bench-peers bench-serve test-cuda gpu test-gpu bench-gpu
 
 setup: $(BUILD)/installed $(VENV)/bytecode
 
@@ -123,6 +123,9 @@ bench: setup
 	$(BIN)/python benchmarks/threads.py
 	$(BIN)/python benchmarks/tf_data.py
 	$(BIN)/python benchmarks/score.py
+
+bench-serve: setup
+	$(BIN)/python benchmarks/serve.py
 
 bench-quality: setup
 	$(BIN)/pip install --quiet -r benchmarks/requirements-quality.txt
