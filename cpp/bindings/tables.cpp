@@ -4,7 +4,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <tuple>
@@ -13,6 +15,8 @@
 #include "bindings/bindings.h"
 #include "headrace/base/detail/thread_pool.h"
 #include "headrace/base/error.h"
+#include "headrace/kernels/detail/dropout.h"
+#include "headrace/shard/detail/engine.h"
 #include "headrace/shard/embeddings.h"
 
 namespace headrace::bindings {
@@ -43,7 +47,13 @@ FeatureGradient to_gradient(const Matrix& matrix, Vectors like) {
   return {matrix.data(), like.count == 1 ? like.dim : static_cast<std::size_t>(matrix.stride(0))};
 }
 
-Prepared prepare(const Embeddings& embeddings, const std::vector<Input>& arrays) {
+// Some of the features of an Embeddings.
+struct Selection {
+  std::shared_ptr<const FeatureLayout> layout;
+};
+
+Prepared prepare(const Embeddings& embeddings, const std::vector<Input>& arrays,
+                 const Selection* selection) {
   const GilReleased release;
   std::vector<FeatureInput> inputs;
   inputs.reserve(arrays.size());
@@ -52,7 +62,16 @@ Prepared prepare(const Embeddings& embeddings, const std::vector<Input>& arrays)
     for (const Ids& level : offsets) input.offsets.push_back(span_of(level));
     if (weights) input.weights = span_of(*weights);
   }
-  return embeddings.prepare(inputs);
+  return Prepared(
+      embeddings.detail().route(inputs, selection == nullptr ? nullptr : selection->layout));
+}
+
+NumPy make_dropout_factors(const Ids& row_keys, std::uint32_t columns, std::uint64_t key,
+                           double rate) {
+  Buffer factors;
+  auto* data = factors.reset<float>(std::max<std::size_t>(row_keys.size() * columns, 1));
+  without_gil([&] { dropout_factors(span_of(row_keys), columns, key, rate, data); });
+  return {data, {row_keys.size(), columns}, make_owner(std::move(factors)), {}, nb::dtype<float>()};
 }
 
 void backward(Embeddings& embeddings, const Lookup& found,
@@ -157,6 +176,9 @@ void bind_tables(nb::module_& module) {
     const Work work = measure_work([&] { body(); });
     return std::tuple(work.total, work.critical_path);
   });
+  module.def("dropout_factors", make_dropout_factors, nb::arg("row_keys"), nb::arg("columns"),
+             nb::arg("key"), nb::arg("rate"));
+  const nb::class_<Selection> selection_class(module, "Selection");
   const nb::class_<Prepared> prepared_class(module, "Prepared");
   nb::class_<Lookup>(module, "Lookup")
       .def_prop_ro("num_rows", &Lookup::num_rows)
@@ -178,7 +200,11 @@ void bind_tables(nb::module_& module) {
           },
           nb::arg("tables"), nb::arg("features"), nb::arg("seed"), nb::arg("threads").none(),
           nb::arg("rank"), nb::arg("workers"), nb::arg("gpu"), nb::arg("allocator").none())
-      .def("prepare", prepare)
+      .def("select",
+           [](const Embeddings& embeddings, const std::vector<std::size_t>& features) {
+             return Selection{embeddings.detail().select(features)};
+           })
+      .def("prepare", prepare, nb::arg("inputs"), nb::arg("selection").none() = nb::none())
       .def(
           "lookup",
           [](Embeddings& embeddings, Prepared& prepared, bool training) {

@@ -1,7 +1,7 @@
 # The tables' own tests with each placement of the tables, and those of the GPU alone. They run
 # under Thrust's host back end (the label "emulated") and on a real device ("gpu").
 set(suite test_lookup.py test_updates.py test_bounded_tables.py test_table_files.py test_torch.py
-          test_proximal.py)
+          test_proximal.py test_partial_lookup.py)
 set(emulated_library "HEADRACE_CUDA_LIBRARY=$<TARGET_FILE:headrace_cuda_host>")
 set(gpu_library "HEADRACE_CUDA_LIBRARY=$<TARGET_FILE:headrace_cuda>")
 

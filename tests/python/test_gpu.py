@@ -66,7 +66,8 @@ def train(embeddings, device, seed, steps):
     rng, layer, seen = np.random.default_rng(seed), ht.Embedding(embeddings).to(device), []
     for step in range(steps):
         for _ in range(1 + step % 2):
-            found = layer(batch_of(rng, [5000, 0, 70, 300][step % 4]))
+            some = list(embeddings.features)[step % 3 :: 3] if step % 7 in (2, 3) else None
+            found = layer(batch_of(rng, [5000, 0, 70, 300][step % 4]), features=some)
             outputs = [found.packed] if step % 3 else [found[name] for name in found][1:]
             seen += [output.detach().cpu() for output in outputs]
             gradients = [

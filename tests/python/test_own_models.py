@@ -84,6 +84,25 @@ def test_an_export_scores_raw_rows_as_the_trainer_does(exported, form):
     assert_same(hr.Predictor(folder).predict(rows), expected)
 
 
+def test_lookups_of_some_features_are_exported(tmp_path):
+    class Towers(torch.nn.Module):
+        def __init__(self, **more):
+            super().__init__()
+            self.lookup = ht.Embedding(tables(**more))
+
+        def forward(self, batch):
+            user = self.lookup(batch, features=["both", "recent", "item"])
+            shop = self.lookup(batch, features=["shop"]).packed
+            return ((user.packed[:, 4:] + user["item"] + user["recent"].sum(1)) * shop).sum(1)
+
+    trainer, dataset = ht.Trainer(Towers(), "y"), hr.Dataset(ROWS, 50, fields=FIELDS)
+    trainer.fit(dataset, verbose=False)
+    trainer.export(tmp_path / "1", dataset)
+    assert_same(hr.Predictor(tmp_path / "1").predict(ROWS), scores_of(trainer))
+    with pytest.raises(hr.ConfigError, match=r'all features.*"candidate"'):
+        ht.Trainer(Towers(candidate=hr.Feature("t")), "y").export(tmp_path / "2", dataset)
+
+
 def test_a_value_counts_whatever_its_spelling_and_neighbours(exported):
     predictor = hr.Predictor(exported[1])
     row = {"item": 3, "shop": "12", "seen": [4, 5], "price": 7.0}

@@ -24,6 +24,7 @@ from headrace._embedding.inputs import as_ids, as_matrix, count_rows, feature_in
 from headrace._embedding.lookup import Lookup, Prepared
 from headrace._embedding.manifest import Manifest, describe_features, read_manifest
 from headrace._embedding.plan import describe_plan
+from headrace._embedding.selection import Selection
 from headrace._embedding.shards import Shards
 from headrace._embedding.stepping import Clipping, step_tables
 from headrace._embedding.table_files import TableFiles, reading
@@ -43,6 +44,7 @@ _COUNTERS = (
 
 # Each copy of a replicated table has these of its own.
 _LOCAL_COUNTERS = ("bytes", "device_bytes", "ids_looked_up", "ids_unknown")
+_CACHED_SELECTIONS = 64
 
 
 class Embeddings:
@@ -97,13 +99,11 @@ class Embeddings:
         self._gpu: Gpu | None = None
         if gpu is not None:
             self._use_gpu(gpu)
-        self._numbered = {name: (i, f) for i, (name, f) in enumerate(self._features.items())}
-        self._columns = [
-            (name, name if feature.column is None else feature.column, feature.weights)
-            for name, feature in self._features.items()
-        ]
+        self._all = Selection(self._features, None)
+        self._selections: dict[frozenset[str], Selection] = {}
+        self._columns = self._all.columns
         self._skipped_steps = 0
-        # The rows of this step's latest lookup, and the time of all work on the tables.
+        # The rows of this step's batch, and the time of all work on the tables.
         self._last_rows, self._seconds = 0, 0.0
         # How often the waiting gradients were applied or discarded.
         self._clears = 0
@@ -174,16 +174,54 @@ class Embeddings:
         """The steps that this object skipped because a gradient was not finite."""
         return self._skipped_steps
 
-    def prepare(self, batch: Mapping[str, Any], training: bool = True) -> Prepared:
+    def prepare(
+        self,
+        batch: Mapping[str, Any],
+        training: bool = True,
+        *,
+        features: Sequence[str] | None = None,
+    ) -> Prepared:
         """Deduplicates a batch's ids and sends them to their owners, for a later ``lookup``.
 
         It reads no row, so another thread can do this for the next batch while this one computes.
         """
-        return self._prepare(batch, bool(training), self._group.ahead)
+        return self._prepare(batch, bool(training), self._group.ahead, self._select(features))
 
-    def lookup(self, batch: Mapping[str, Any] | Prepared, training: bool = True) -> Lookup:
-        """The vectors of all features. In training, ids are counted and earn their rows."""
-        return self._lookup(batch, training, on_gpu=False)
+    def lookup(
+        self,
+        batch: Mapping[str, Any] | Prepared,
+        training: bool = True,
+        *,
+        features: Sequence[str] | None = None,
+    ) -> Lookup:
+        """The vectors of all features. In training, ids are counted and earn their rows.
+
+        With ``features``, the batch needs only their columns, and the result holds only them, in
+        the order declared. Any number of lookups, of any sizes, may precede a step.
+        """
+        return self._lookup(batch, training, features, on_gpu=False)
+
+    def _select(self, features: Sequence[str] | None) -> Selection:
+        if features is None:
+            return self._all
+        names = frozenset(_arguments.texts("features", features))
+        if (known := self._selections.get(names)) is not None:
+            return known
+        if not names:
+            raise ConfigError("features is empty. Name at least one, or leave it out for all.")
+        for name in sorted(names - self._features.keys()):
+            near = _core.suggest(name, list(self._features))
+            raise ConfigError(f'there is no feature "{name}" to look up. {near}')
+        if len(names) == len(self._features):
+            return self._all
+        selection = Selection(
+            {name: each for name, each in self._features.items() if name in names},
+            self._native.select(sorted(self._all.numbered[name][0] for name in names)),
+        )
+        if len(self._selections) >= _CACHED_SELECTIONS:
+            self._selections = {}
+        self._selections[names] = selection
+        return selection
 
     def _use_gpu(self, ordinal: int) -> None:
         if self._gpu is None or self._gpu.ordinal != ordinal:
@@ -192,20 +230,28 @@ class Embeddings:
                 self._shards.gpu = self._gpu
 
     def _lookup(
-        self, batch: Mapping[str, Any] | Prepared, training: bool, *, on_gpu: bool
+        self,
+        batch: Mapping[str, Any] | Prepared,
+        training: bool,
+        features: Sequence[str] | None,
+        *,
+        on_gpu: bool,
     ) -> Lookup:
         """If ``on_gpu``, the vectors stay there, where only PyTorch's layer can read them."""
         with self._timed():
             training, ahead = bool(training), isinstance(batch, Prepared)
+            selection = self._select(features)
             prepared = (
                 batch
                 if isinstance(batch, Prepared)
-                else self._prepare(batch, training, self._group)
+                else self._prepare(batch, training, self._group, selection)
             )
             if prepared.training != training or prepared.owner is not self._native:
                 raise ConfigError(
                     "this batch was prepared for other tables, or with another training=."
                 )
+            if features is not None and prepared.selection.columns != selection.columns:
+                raise ConfigError("this batch was prepared with other features=.")
             if self._shards is not None and prepared.requests is not None:
                 native = self._shards.answer(
                     prepared.native,
@@ -220,12 +266,15 @@ class Embeddings:
                 )
             else:
                 native = self._native.lookup(prepared.native, training)
-            self._last_rows = native.num_rows
-            return Lookup(native, self._numbered, prepared)
+            if prepared.selection is self._all or not self._last_rows:
+                self._last_rows = native.num_rows
+            return Lookup(native, prepared)
 
-    def _prepare(self, batch: Mapping[str, Any], training: bool, group: Group) -> Prepared:
-        inputs = feature_inputs(batch, self._columns)
-        native, requests, fraction = self._native.prepare(inputs), None, None
+    def _prepare(
+        self, batch: Mapping[str, Any], training: bool, group: Group, selection: Selection
+    ) -> Prepared:
+        inputs = feature_inputs(batch, selection.columns)
+        native, requests, fraction = self._native.prepare(inputs, selection.native), None, None
         if self._shards is not None:
             shared = (
                 isinstance(batch, Batch)
@@ -235,7 +284,7 @@ class Embeddings:
             requests, fraction = self._shards.request(
                 group, native, shared or "", count_rows(inputs), training=training
             )
-        return Prepared(self._native, native, inputs, training, requests, fraction)
+        return Prepared(self._native, native, selection, inputs, training, requests, fraction)
 
     @contextlib.contextmanager
     def _timed(self) -> Iterator[None]:
@@ -258,7 +307,9 @@ class Embeddings:
         for name in grads:
             if name not in found:
                 near = _core.suggest(str(name), list(found))
-                raise DataError(f'there is a gradient for "{name}", which is no feature. {near}')
+                raise DataError(
+                    f'there is a gradient for "{name}", which is no feature of this lookup. {near}'
+                )
         self._native.backward(
             found._native,
             [None if grads.get(n) is None else found._gradient(n, grads[n]) for n in found],

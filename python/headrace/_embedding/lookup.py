@@ -10,11 +10,9 @@ from numpy.typing import NDArray
 
 from headrace import _core
 from headrace._data.ragged import Ragged
-from headrace._embedding.config import Feature
 from headrace._embedding.inputs import Input, as_matrix
+from headrace._embedding.selection import Selection
 from headrace._errors import ConfigError
-
-Features = Mapping[str, tuple[int, Feature]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,6 +21,7 @@ class Prepared:
 
     owner: _core.Embeddings
     native: _core.Prepared
+    selection: Selection
     inputs: Sequence[Input]
     training: bool
     requests: tuple[NDArray[np.uint8], list[int]] | None
@@ -38,9 +37,9 @@ class Lookup(Mapping[str, Any]):
 
     __module__ = "headrace"
 
-    def __init__(self, native: _core.Lookup, features: Features, prepared: Prepared) -> None:
+    def __init__(self, native: _core.Lookup, prepared: Prepared) -> None:
         self._native = native
-        self._features = features
+        self._features = prepared.selection.numbered
         self._inputs = prepared.inputs
         # Among workers, this one's fraction of the batch's rows.
         self._row_fraction = prepared.row_fraction

@@ -131,8 +131,10 @@ class TensorBatch(BatchView):
             ):
                 self._prepared[embeddings] = embeddings.prepare(self._batch, training)
 
-    def _for_lookup(self, embeddings: Embeddings, training: bool) -> Mapping[str, Any] | Prepared:
-        prepared = self._prepared.pop(embeddings, None)
+    def _for_lookup(
+        self, embeddings: Embeddings, training: bool, features: Sequence[str] | None
+    ) -> Mapping[str, Any] | Prepared:
+        prepared = self._prepared.pop(embeddings, None) if features is None else None
         return prepared if prepared is not None and prepared.training == training else self._batch
 
     def ids(self, name: str) -> Any:

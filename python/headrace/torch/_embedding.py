@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import warnings
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -19,6 +20,9 @@ from headrace.torch._batches import TensorBatch
 from headrace.torch._compiler import never_compiled
 from headrace.torch._probe import Anchor, probe_of
 from headrace.torch._team import borrow_team
+
+# The tables that were looked up since their last backward pass, with their `_clears` at the time.
+_WEIGHED: weakref.WeakKeyDictionary[Embeddings, int] = weakref.WeakKeyDictionary()
 
 
 class Embedding(nn.Module):
@@ -48,26 +52,38 @@ class Embedding(nn.Module):
 
     # PyTorch's compiler must call the tables, not trace them.
     @never_compiled
-    def forward(self, batch: Mapping[str, Any]) -> TensorLookup:
+    def forward(
+        self, batch: Mapping[str, Any], features: Sequence[str] | None = None
+    ) -> TensorLookup:
+        """With ``features``, it reads only their columns and gives only their vectors."""
         if self.training:
             probe_of(self.embeddings).before_forward()
             self._refuse_counting_twice()
         source = (
-            batch._for_lookup(self.embeddings, self.training)
+            batch._for_lookup(self.embeddings, self.training, features)
             if isinstance(batch, TensorBatch)
             else batch
         )
         on_gpu = self._pools_on_gpu()
         if self._anchor.is_cpu:
             borrow_team()
-        found = self.embeddings._lookup(source, self.training, on_gpu=on_gpu)
+        found = self.embeddings._lookup(source, self.training, features, on_gpu=on_gpu)
         if found._row_fraction is not None and torch.is_grad_enabled():
-            probe_of(self.embeddings).after_forward(found._row_fraction)
+            self._weigh(found._row_fraction, is_partial=features is not None)
         learns = self.training and torch.is_grad_enabled()
         anchor = self._anchor if learns else self._anchor.detach()
         return TensorLookup(
             self.embeddings, found, anchor, self.embeddings._gpu if on_gpu else None
         )
+
+    def _weigh(self, row_fraction: float, *, is_partial: bool) -> None:
+        """A pass's first lookup has the batch's rows. Later partial ones may be of candidates."""
+        embeddings = self.embeddings
+        if is_partial and _WEIGHED.get(embeddings) == embeddings._clears:
+            return
+        probe_of(embeddings).after_forward(row_fraction)
+        if self.training:
+            _WEIGHED[embeddings] = embeddings._clears
 
     def _refuse_counting_twice(self) -> None:
         """Activation checkpointing looks a batch up again, during the backward pass."""
@@ -208,6 +224,7 @@ class _Vectors(torch.autograd.Function):
         embeddings: Embeddings = ctx.embeddings
         probe = probe_of(embeddings)
         probe.before_backward()
+        _WEIGHED.pop(embeddings, None)
         if probe.weight != 1:
             grads = tuple(None if grad is None else grad / probe.weight for grad in grads)
         with embeddings._timed():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -79,16 +79,20 @@ class _TracedBatch(Mapping[str, Any]):
 class _TracedLookup(Mapping[str, Any]):
     """Stands for a ``TensorLookup``."""
 
-    def __init__(self, embeddings: Embeddings, provide: Provider) -> None:
-        self._embeddings, self._provide = embeddings, provide
+    def __init__(self, embeddings: Embeddings, names: Sequence[str], provide: Provider) -> None:
+        self._embeddings, self._names, self._provide = embeddings, names, provide
 
     @property
     def packed(self) -> Tensor:
-        return self._provide(_PACKED)
+        features = self._embeddings.features
+        if len(self._names) == len(features):
+            return self._provide(_PACKED)
+        pooled = [self[name] for name in self._names if features[name].pooling is not None]
+        return torch.cat(pooled, 1) if pooled else self._provide(_PACKED)[:, :0]
 
     @property
     def num_rows(self) -> int:
-        return self.packed.shape[0]
+        return self._provide(_PACKED).shape[0]
 
     def __getitem__(self, name: str) -> Tensor:
         features, tables = self._embeddings.features, self._embeddings.tables
@@ -98,16 +102,16 @@ class _TracedLookup(Mapping[str, Any]):
             raise _untraceable(f'the feature "{name}" is ragged. Pad it with a max_length.')
         before = list(features.values())[: list(features).index(name)]
         start = sum(tables[each.table].dim for each in before if each.pooling is not None)
-        return self.packed[:, start : start + tables[features[name].table].dim]
+        return self._provide(_PACKED)[:, start : start + tables[features[name].table].dim]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._embeddings.features
+        return name in self._names
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._embeddings.features)
+        return iter(self._names)
 
     def __len__(self) -> int:
-        return len(self._embeddings.features)
+        return len(self._names)
 
     def lengths(self, name: str) -> Tensor:
         return self._provide(ModelInput("lengths", name))
@@ -121,13 +125,15 @@ class _TracedLookup(Mapping[str, Any]):
 def _cut_at_lookups(model: torch.nn.Module) -> Iterator[None]:
     layers = [layer for layer in model.modules() if isinstance(layer, Embedding)]
 
-    def look_up(batch: Any) -> _TracedLookup:
+    def look_up(batch: Any, features: Sequence[str] | None = None) -> _TracedLookup:
         if not isinstance(batch, _TracedBatch):
             raise _untraceable(
                 "it looks up ids that it has made itself. Give the layer the batch, and make the "
                 "ids with the dataset's fields."
             )
-        return _TracedLookup(layers[0].embeddings, batch._provide)
+        embeddings = layers[0].embeddings
+        names = list(embeddings._select(features).numbered)
+        return _TracedLookup(embeddings, names, batch._provide)
 
     try:
         for layer in layers:
@@ -174,6 +180,12 @@ def _trace(learner: Learner, dataset: Dataset) -> Export:
     traced, *checked = (_first_rows(dataset, rows) for rows in (_TRACED_ROWS, *_CHECKED_ROWS))
     if traced.num_rows < 2:
         raise DataError("exporting needs a dataset of two or more rows.")
+    for feature, *own in embeddings._columns:
+        if lacking := [column for column in own if column is not None and column not in traced]:
+            raise _untraceable(
+                f'an export looks up all features, and the dataset lacks the column "{lacking[0]}" '
+                f'of the feature "{feature}".'
+            )
     read = {_PACKED: "packed"}
 
     def tensors_of(batch: Batch) -> Provider:

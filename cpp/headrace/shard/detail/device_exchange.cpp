@@ -71,7 +71,7 @@ Lookup Exchange::pool(Prepared prepared, DeviceReceiveBuffers answers, Stream st
   DeviceSide& side = device_side(stream);
   std::vector<Source> sources;
   for (const Segment& segment : route.segments) {
-    const std::size_t table = route.layout->features[segment.feature].table;
+    const std::size_t table = segment.table;
     Source& source = sources.emplace_back(side.source_for(table));
     source.kind = Source::Kind::kLocated;
     source.segment.precision = wire_[table].precision;

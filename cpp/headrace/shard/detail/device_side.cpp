@@ -132,8 +132,7 @@ void DeviceSide::pool_served(Route& route, bool stays_on_device) {
   std::vector<Source> sources;
   sources.reserve(route.segments.size());
   for (const Segment& segment : route.segments) {
-    Source& source =
-        sources.emplace_back(source_for(route.layout->features[segment.feature].table));
+    Source& source = sources.emplace_back(source_for(segment.table));
     source.rows = segment.rows.as<RowNumber>();
     if (source.table != nullptr && source.table->cache() == nullptr)
       source.kind = Source::Kind::kSent;
@@ -235,7 +234,7 @@ void DeviceSide::backward(const Route& route, std::span<const FeatureGradient> g
   std::vector<Gradient> copied(sinks.size());
   route.for_segments(engine_->threads(), [&](std::size_t i) {
     const Segment& segment = route.segments[i];
-    const std::size_t table = route.layout->features[segment.feature].table;
+    const std::size_t table = segment.table;
     const auto [data, stride] = given[segment.feature];
     if (data == nullptr || segment.ids.empty() || route.layout->tables[table].frozen) return;
     sinks[i] = {data + segment.first_bag * stride, stride};

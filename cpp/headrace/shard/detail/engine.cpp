@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <unordered_set>
 #include <utility>
 
 #include "headrace/base/detail/buffer_pool.h"
@@ -33,15 +34,12 @@ std::vector<std::size_t> find_leaders(const Route& route) {
     std::size_t leader = 0;
     const Segment* last = nullptr;
   };
-  const auto table_of = [&](const Segment& segment) {
-    return route.layout->features[segment.feature].table;
-  };
   std::vector<Seen> tables(route.layout->tables.size());
   for (const Segment& segment : route.segments) {
-    Seen& seen = tables[table_of(segment)];
+    Seen& seen = tables[segment.table];
     ++seen.segments;
     if (segment.original == nullptr) continue;
-    const std::size_t leader = table_of(*segment.original);
+    const std::size_t leader = segment.original->table;
     if (seen.last != nullptr && (leader != seen.leader || segment.original <= seen.last)) continue;
     seen = {seen.segments, seen.repeats + 1, leader, segment.original};
   }
@@ -144,13 +142,15 @@ TableStats Engine::stats(std::string_view name) const {
   return stats;
 }
 
-std::shared_ptr<Route> Engine::route(std::span<const FeatureInput> inputs) const {
+std::shared_ptr<Route> Engine::route(std::span<const FeatureInput> inputs,
+                                     std::shared_ptr<const FeatureLayout> selected) const {
   fork_guard_.check("Embeddings");
-  return make_route(layout_, inputs, threads_, pool_);
+  if (!selected) selected = layout_;
+  return make_route(std::move(selected), inputs, threads_, pool_);
 }
 
 void Engine::look_up(Route& route, Mode mode, std::optional<Stream> stream) {
-  if (route.layout != layout_ || shard_.workers > 1)
+  if (!owns(route) || shard_.workers > 1)
     throw ConfigError("this batch was routed for other tables.");
   route.training = mode == Mode::kTraining;
   if (route.training) share_indices(route);
@@ -167,12 +167,18 @@ void Engine::look_up(Route& route, Mode mode, std::optional<Stream> stream) {
 void Engine::share_indices(const Route& route) {
   if (route.segments.empty()) return;
   const std::vector<std::size_t> leaders = find_leaders(route);
+  std::unordered_set<const Table*> read;
+  if (route.layout->whole) {
+    for (const Segment& segment : route.segments) read.insert(table_of(segment));
+  }
   // Following renumbers rows, and waiting gradients hold row numbers.
   const bool compares = !has_compared_tables_ && pending_.empty();
   for (std::size_t number = 0; number < leaders.size(); ++number) {
     Table* table = host_table(number);
     Table* leader = host_table(leaders[number]);
     if (table == nullptr) continue;
+    // A lookup of other features leaves a table and its leader as alike as they were.
+    if (route.layout->whole && !read.contains(table) && !read.contains(table->leader())) continue;
     if (table->leader() != nullptr && table->leader() != leader) table->separate();
     if (compares && leader != nullptr && leader != table) table->follow(*leader);
   }
@@ -223,7 +229,7 @@ void Engine::admit(Route& route) {
     if (table == nullptr || table->config().frozen || table->leader() != nullptr ||
         (segment.missing == 0 && !table->keeps_ages()))
       continue;
-    TableRequests& asked = tables[layout_->features[segment.feature].table];
+    TableRequests& asked = tables[segment.table];
     asked.table = table;
     asked.requests.push_back({segment.ids.as<std::int64_t>(), segment.counts.as<std::uint32_t>(),
                               segment.rows.as<RowNumber>(), segment.missing});
@@ -247,7 +253,7 @@ void Engine::pool(Route& route, const std::function<void(Segment&, float*)>& gat
 }
 
 Gradient Engine::start_gradient(const Route& route, const Segment& segment) const {
-  const FeatureLayout::Feature& feature = layout_->features[segment.feature];
+  const FeatureLayout::Feature& feature = route.layout->features[segment.feature];
   const auto ids = segment.ids.as<std::int64_t>();
   Gradient gradient(feature.table, feature.dim, pool_);
   std::ranges::copy(ids, gradient.ids.reset<std::int64_t>(ids.size()));
@@ -260,11 +266,11 @@ Gradient Engine::start_gradient(const Route& route, const Segment& segment) cons
 
 void Engine::backward(const Route& route, std::span<const FeatureGradient> gradients,
                       std::optional<Stream> stream) {
-  if (route.layout != layout_) throw ConfigError("this lookup was made by other Embeddings.");
+  if (!owns(route)) throw ConfigError("this lookup was made by other Embeddings.");
   if (!route.training) throw ConfigError("a lookup with training=False takes no gradient.");
-  if (gradients.size() != layout_->features.size()) {
-    throw ConfigError("there are ", layout_->features.size(), " features, but ", gradients.size(),
-                      " gradients.");
+  if (gradients.size() != route.layout->features.size()) {
+    throw ConfigError("there are ", route.layout->features.size(), " features, but ",
+                      gradients.size(), " gradients.");
   }
   if (route.device) return device_->backward(route, gradients, stream);
   if (device_ && (stream || shard_.workers > 1))

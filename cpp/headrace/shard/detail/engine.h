@@ -42,7 +42,13 @@ class Engine {
   SharedLock lock_shared() const;
   std::unique_lock<std::shared_mutex> lock_exclusive();
 
-  std::shared_ptr<Route> route(std::span<const FeatureInput> inputs) const;
+  /// The layout for lookups of only some features.
+  std::shared_ptr<const FeatureLayout> select(std::span<const std::size_t> features) const {
+    return FeatureLayout::select(layout_, features);
+  }
+  /// Takes one input for each feature, or for each of a layout that select() gave.
+  std::shared_ptr<Route> route(std::span<const FeatureInput> inputs,
+                               std::shared_ptr<const FeatureLayout> selected = nullptr) const;
   /// For one worker: finds the rows, admits new ids in training, and pools.
   void look_up(Route& route, Mode mode, std::optional<Stream> stream);
   /// Makes the route's vectors from its rows. `gather` writes the weights of a segment's ids.
@@ -98,8 +104,9 @@ class Engine {
   bool forked() const { return fork_guard_.forked(); }
 
  private:
-  Table* table_of(const Segment& segment) const {
-    return host_table(layout_->features[segment.feature].table);
+  Table* table_of(const Segment& segment) const { return host_table(segment.table); }
+  bool owns(const Route& route) const {
+    return route.layout == layout_ || route.layout->whole == layout_;
   }
   std::size_t table_number(std::string_view name) const;
   // Whether the segment's table has the row numbers of its original's.

@@ -157,8 +157,7 @@ SendBuffers Exchange::request(Prepared& prepared, Mode mode) const {
   Route& route = *prepared.route_;
   route.training = mode == Mode::kTraining;
   std::vector<std::vector<Segment*>> segments(num_tables());
-  for (Segment& segment : route.segments)
-    segments[route.layout->features[segment.feature].table].push_back(&segment);
+  for (Segment& segment : route.segments) segments[segment.table].push_back(&segment);
   std::vector<Wanted> wanted(num_tables());
   parallel_for(engine_->threads(), num_tables(),
                [&](std::size_t table) { wanted[table] = collect(table, segments[table], mode); });
@@ -257,7 +256,7 @@ Lookup Exchange::pool(Prepared prepared, ReceiveBuffers answers) const {
   const auto lock = engine_->lock_shared();
   require_host();
   engine_->pool(route, [&](Segment& segment, float* out) {
-    const std::size_t table = route.layout->features[segment.feature].table;
+    const std::size_t table = segment.table;
     const RowFormat wire = wire_[table];
     std::vector<std::pair<const std::byte*, const std::byte*>> from;
     from.reserve(shard_.workers);

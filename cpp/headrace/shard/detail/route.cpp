@@ -167,8 +167,8 @@ void fill(const FeatureLayout& layout, const FeatureInput& input, Segment& segme
 
 // Among several workers, and on the GPU, occurrences are counted later.
 bool is_counted(const FeatureLayout& layout, const Segment& segment) {
-  const std::size_t table = layout.features[segment.feature].table;
-  return !layout.sharded && !layout.is_on_device(table) && needs_occurrences(layout.tables[table]);
+  return !layout.sharded && !layout.is_on_device(segment.table) &&
+         needs_occurrences(layout.tables[segment.table]);
 }
 
 template <class T>
@@ -248,7 +248,8 @@ void cut_segments(std::span<const FeatureInput> inputs, Route& route,
     const std::size_t size = std::max(inputs[feature].ids.size(), route.num_rows);
     const std::size_t parts = std::min(ceil_div(size, max_ids), route.num_rows);
     for (std::size_t part = 0; part < parts; ++part) {
-      Segment& segment = route.segments.emplace_back(feature, pool);
+      Segment& segment =
+          route.segments.emplace_back(feature, route.layout->features[feature].table, pool);
       segment.first_row = route.num_rows * part / parts;
       segment.end_row = route.num_rows * (part + 1) / parts;
       segment.first_bag = first_bag(segment.first_row);
@@ -295,8 +296,18 @@ FeatureLayout::FeatureLayout(std::vector<TableConfig> table_configs,
   }
 }
 
-Segment::Segment(std::size_t feature_index, const std::shared_ptr<BufferPool>& pool)
-    : feature(feature_index), ids(pool), indices(pool), rows(pool) {}
+std::shared_ptr<const FeatureLayout> FeatureLayout::select(std::shared_ptr<const FeatureLayout> all,
+                                                           std::span<const std::size_t> numbers) {
+  std::vector<FeatureConfig> configs;
+  for (const std::size_t number : numbers) configs.push_back(all->features.at(number).config);
+  auto selected = std::make_shared<FeatureLayout>(all->tables, std::move(configs), all->sharded);
+  selected->whole = std::move(all);
+  return selected;
+}
+
+Segment::Segment(std::size_t feature_index, std::size_t table_index,
+                 const std::shared_ptr<BufferPool>& pool)
+    : feature(feature_index), table(table_index), ids(pool), indices(pool), rows(pool) {}
 
 Bags Segment::bags() const {
   if (original != nullptr) return original->bags();

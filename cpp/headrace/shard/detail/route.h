@@ -29,6 +29,10 @@ struct FeatureLayout {
   FeatureLayout(std::vector<TableConfig> table_configs, std::vector<FeatureConfig> feature_configs,
                 bool is_sharded);
 
+  /// A layout of the same tables, with only the features that have these numbers in `all`.
+  static std::shared_ptr<const FeatureLayout> select(std::shared_ptr<const FeatureLayout> all,
+                                                     std::span<const std::size_t> numbers);
+
   bool is_on_device(std::size_t table) const {
     return tables[table].on_device && !tables[table].device_memory;
   }
@@ -40,11 +44,14 @@ struct FeatureLayout {
   std::vector<Feature> features;
   std::size_t packed_width = 0;
   bool sharded;
+  /// The layout that these features were selected from, if any.
+  std::shared_ptr<const FeatureLayout> whole;
 };
 
 /// Consecutive rows of one feature, with their ids deduplicated: the unit of parallel work.
 struct Segment {
-  Segment(std::size_t feature_index, const std::shared_ptr<BufferPool>& pool);
+  Segment(std::size_t feature_index, std::size_t table_index,
+          const std::shared_ptr<BufferPool>& pool);
 
   Bags bags() const;
   /// Sets `counts`.
@@ -55,7 +62,9 @@ struct Segment {
     return indices.empty() ? num_distinct() : indices.as<std::uint32_t>().size();
   }
 
+  /// Among the features of its route's layout.
   std::size_t feature;
+  std::size_t table;
   std::size_t first_row = 0;
   std::size_t end_row = 0;
   /// The range of the segment's vectors among those of the feature.
