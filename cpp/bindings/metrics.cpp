@@ -8,11 +8,14 @@
 #include <vector>
 
 #include "bindings/bindings.h"
+#include "headrace/base/error.h"
 #include "headrace/metrics/auc.h"
+#include "headrace/metrics/detail/item_ranks.h"
 #include "headrace/metrics/grouped_auc.h"
+#include "headrace/metrics/grouped_ndcg.h"
 #include "headrace/metrics/totals.h"
 
-// These keep the GIL, which is then the metric's lock.
+// A metric's methods keep the GIL, which is then its lock.
 
 namespace headrace::bindings {
 namespace {
@@ -41,9 +44,36 @@ nb::class_<Metric> bind_metric(nb::module_& module, const char* name) {
       });
 }
 
+using Floats = Contiguous<const float>;
+using Integers = Contiguous<const std::int64_t>;
+
+RankedUsers ranked_users(const Floats& users, const Floats& items, const Integers& targets) {
+  if (items.ndim() != 2) throw DataError("the items' vectors must be a matrix.");
+  return {items.shape(1), span_of(users), span_of(items), span_of(targets)};
+}
+
+void bind_item_ranks(nb::module_& module) {
+  module.def("count_ahead", [](const Floats& users, const Floats& items, const Integers& targets,
+                               std::size_t first_item, const Floats& norms, const Floats& scores) {
+    return to_numpy(without_gil([&] {
+      return count_ahead(ranked_users(users, items, targets), first_item, span_of(norms),
+                         span_of(scores));
+    }));
+  });
+  module.def("count_listed_ahead",
+             [](const Floats& users, const Floats& items, const Integers& targets,
+                const Integers& positions, const Integers& offsets) {
+               return to_numpy(without_gil([&] {
+                 return count_listed_ahead(ranked_users(users, items, targets), span_of(positions),
+                                           span_of(offsets));
+               }));
+             });
+}
+
 }  // namespace
 
 void bind_metrics(nb::module_& module) {
+  bind_item_ranks(module);
   bind_metric<Auc>(module, "Auc")
       .def("update", [](Auc& auc, const Rows& rows) { auc.update(observations_of(rows)); })
       .def("result", &Auc::result)
@@ -61,6 +91,12 @@ void bind_metrics(nb::module_& module) {
       .def("result", [](GroupedAuc& metric, bool by_rows) {
         return metric.result(by_rows ? GroupWeighting::kRows : GroupWeighting::kEqual);
       });
+  bind_metric<GroupedNdcg>(module, "GroupedNdcg")
+      .def("update",
+           [](GroupedNdcg& metric, const Rows& rows, const Integers& groups) {
+             metric.update(observations_of(rows), span_of(groups));
+           })
+      .def("result", &GroupedNdcg::result, nb::arg("k").none());
   bind_metric<Totals>(module, "Totals")
       .def("update", [](Totals& totals, const Rows& rows) { totals.update(observations_of(rows)); })
       .def(

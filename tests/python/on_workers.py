@@ -23,6 +23,8 @@ from headrace._distributed.dense import copy_from_first
 from headrace._distributed.group import Group, current_group
 from headrace._recipe.config import Config
 from headrace._recipe.sample import Sample
+from headrace._train.items import Items
+from headrace._train.retrieval_scores import RetrievalScorecard
 from helpers import contents, ragged, train_on
 
 RANK, SIZE, FOLDER = hr.rank(), hr.world_size(), Path(sys.argv[1])
@@ -308,6 +310,35 @@ def check_a_dense_model_in_float64():
         optimizer.step()
     assert_close(ours.tables, alone.tables)
     torch.testing.assert_close(ours.head.weight, alone.head.weight)
+
+
+def check_lookups_of_some_features():
+    """The loss is a mean over users, of whom some workers have none. All score all candidates."""
+    declared = {"users": hr.Table(2, hr.SGD(1)), "items": hr.Table(2, hr.SGD(1))}
+    features = {"user": hr.Feature("users"), "item": hr.Feature("items")}
+    ours, alone = (hr.Embeddings(declared, features, sharded=flag) for flag in (True, False))
+    for embeddings, part in ((ours, mine), (alone, np.asarray)):
+        layer = headrace.torch.Embedding(embeddings)
+        optimizer = headrace.torch.Optimizer(None, embeddings)
+        for step in ([7], [1], [5, 2]):
+            for rows in step:
+                users = layer({"user": part(np.arange(rows))}, features=["user"]).packed
+                items = layer({"item": np.arange(9) % 6}, features=["item"]).packed
+                (users @ items.T + items.sum()).logsumexp(1).mean().backward()
+            optimizer.step()
+    assert_close(ours, alone)
+
+
+def check_retrieval_metrics_are_global():
+    rng = np.random.default_rng(0)
+    vectors, ids = rng.standard_normal((90, 5), np.float32), np.arange(90)
+    items = Items(pa.array(ids), ids, rng.integers(0, 9, 90), vectors)
+    for rows in (1, 41):
+        ours, alone = RetrievalScorecard("item", items), RetrievalScorecard("item", items)
+        targets, seen = rng.integers(0, 99, rows), rng.integers(0, 99, (rows, 9)).tolist()
+        ours.update(mine(vectors[:rows]), mine(targets), ragged(mine(seen)))
+        alone.update(vectors[:rows], targets, ragged(seen))
+        assert ours.result(current_group()) == alone.result(Group())
 
 
 def check_metrics_are_global():

@@ -23,7 +23,7 @@ from headrace._train.progress import progress
 from headrace._train.report import render_report
 from headrace._train.run_folder import SUMMARY_FILE, RunFolder
 from headrace._train.saver import Files, Saver
-from headrace._train.scores import defined, describe_metrics
+from headrace._train.scores import defined, describe_validation
 from headrace._train.terminal import printable
 
 _CURVE_POINTS = 200
@@ -502,11 +502,7 @@ class Loop:
                 f"{now.rows / busy:,.0f} rows/s{skipped}"
             )
         if "validation" in record:
-            self._say(
-                textwrap.indent(
-                    describe_metrics(record["validation"]["metrics"]), "  validation of "
-                )
-            )
+            self._say(textwrap.indent(describe_validation(record["validation"]), "  "))
 
 
 def load_position(dataset: Dataset, checkpoint: Checkpoint) -> None:

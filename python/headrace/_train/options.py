@@ -91,10 +91,6 @@ class Monitor:
         value: float | None = validation["metrics"][label][metric] if label else validation["loss"]
         if value is None:
             return None
-        return (
-            -value
-            if metric in ("auc", "gauc", "accuracy")
-            else abs(value - 1)
-            if metric == "calibration"
-            else value
-        )
+        if metric.partition("@")[0] in ("auc", "gauc", "accuracy", "recall", "ndcg", "mrr"):
+            return -value
+        return abs(value - 1) if metric == "calibration" else value

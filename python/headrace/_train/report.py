@@ -11,7 +11,10 @@ from rich.filesize import decimal
 from headrace._train import page
 from headrace._train.charts import line_chart
 from headrace._train.page import Table, figure
-from headrace._train.scores import metric_title
+from headrace._train.scores import describe_misses, metric_title
+
+# A label's curve shows the first of these that it has.
+_PLOTTED = ("auc", "rmse", "ndcg@10")
 
 
 def render_report(
@@ -104,14 +107,19 @@ def _charts(charts: Sequence[str]) -> str:
 
 def _metrics(validation: Mapping[str, Any] | None) -> str:
     if validation is None:
-        return "<p>Without validation data, there are no metrics, ROC or calibration plots.</p>"
-    metrics = validation["metrics"]
+        return "<p>Without validation data, there are no metrics or plots of them.</p>"
+    metrics, head = validation["metrics"], "label"
+    if "popularity" in validation:
+        [(target, own)] = metrics.items()
+        metrics = {"the model": own, "popularity": validation["popularity"]}
+        head = f"{target}, ranked by"
     names = list(dict.fromkeys(name for values in metrics.values() for name in values))
     cells = {
         label: ["" if values.get(name) is None else f"{values[name]:.4f}" for name in names]
         for label, values in metrics.items()
     }
-    return _table(["label", *map(metric_title, names)], cells)
+    notes = map(page.paragraph, describe_misses(validation))
+    return _table([head, *map(metric_title, names)], cells) + "".join(notes)
 
 
 def _curves(curve: Sequence[Sequence[Any]], validated: Mapping[int, Any]) -> str:
@@ -123,13 +131,14 @@ def _curves(curve: Sequence[Sequence[Any]], validated: Mapping[int, Any]) -> str
     }
     charts = [line_chart("Loss", losses, "step", "loss")]
     for label, values in next(iter(validated.values()), {"metrics": {}})["metrics"].items():
-        name = "auc" if "auc" in values else "rmse"
-        points = [
-            (step, value)
-            for step, each in validated.items()
-            if (value := each["metrics"][label][name]) is not None
-        ]
-        charts.append(line_chart(f"Validation of {label}", {label: points}, "step", name.upper()))
+        name = next(name for name in _PLOTTED if name in values)
+        lines: dict[str, list[tuple[float, float]]] = {}
+        for step, each in validated.items():
+            own = {"the model": each["metrics"][label], "popularity": each.get("popularity")}
+            for line, figures in own.items():
+                if figures and figures[name] is not None:
+                    lines.setdefault(line, []).append((step, figures[name]))
+        charts.append(line_chart(f"Validation of {label}", lines, "step", metric_title(name)))
     return _charts(charts)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,8 @@ _TITLES = {
     "logloss": "log loss",
     "normalized_entropy": "NE",
     "rmse": "RMSE",
+    "ndcg": "NDCG",
+    "mrr": "MRR",
 }
 _TOTALS = {
     "binary": {
@@ -108,7 +110,8 @@ def row_losses(label: Label, targets: NDArray[Any], scores: NDArray[Any]) -> NDA
 
 
 def metric_title(name: str) -> str:
-    return _TITLES.get(name, name)
+    kind, at, k = name.partition("@")
+    return _TITLES.get(kind, kind) + at + k
 
 
 def _read_totals(task: str, totals: _core.Totals) -> dict[str, float]:
@@ -119,7 +122,28 @@ def defined(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def describe_metrics(metrics: dict[str, dict[str, float | None]]) -> str:
+def describe_validation(validation: Mapping[str, Any]) -> str:
+    """A line for each label, and for a retrieval model one for its baseline."""
+    lines = {f"validation of {label}": values for label, values in validation["metrics"].items()}
+    if "popularity" in validation:
+        lines["by popularity alone"] = validation["popularity"]
+    return describe_metrics(lines)
+
+
+def describe_misses(figures: Mapping[str, Any]) -> list[str]:
+    """The targets that a retrieval model cannot recommend."""
+    lines = []
+    if figures.get("unknown_targets"):
+        lines.append(
+            f"{figures['unknown_targets']:.2%} of the targets are not among the model's items, "
+            "and count as misses."
+        )
+    if figures.get("repeats"):
+        lines.append(f"{figures['repeats']:.2%} of the targets are in their own history.")
+    return lines
+
+
+def describe_metrics(metrics: Mapping[str, Mapping[str, float | None]]) -> str:
     return "\n".join(
         f"{label}: "
         + ", ".join(
