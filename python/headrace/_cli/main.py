@@ -15,6 +15,7 @@ import headrace
 from headrace import _core
 from headrace._cli.flags import SOURCE_HELP, add_command, add_list, add_output, whole_number
 from headrace._cli.imports import lasting_objects, spin_briefly
+from headrace._cli.prepare_flags import add_prepare_command
 from headrace._cli.serve_flags import add_serve_command
 from headrace._cli.table_flags import add_table_commands
 from headrace._cli.text_options import add_text_options
@@ -32,6 +33,7 @@ _EXTRAS = {
     "onnxscript": "export",
     "onnxruntime": "export",
     "boto3": "s3",
+    "duckdb": "prepare",
 }
 
 
@@ -215,6 +217,7 @@ def _parser() -> _Parser:
     _add_model_commands(commands)
     add_serve_command(commands)
     _add_data_commands(commands)
+    add_prepare_command(commands)
     add_table_commands(commands)
     return parser
 

@@ -1,0 +1,70 @@
+"""A scratch DuckDB database, which spills to its own folder and reaches nothing else."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from headrace._errors import CheckpointError
+
+# With less for each thread, DuckDB's sorts and joins run out of memory instead of spilling.
+MIN_BYTES_PER_THREAD = 128 << 20
+
+
+class Database:
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self._connection = connection
+
+    def run(self, query: str) -> None:
+        self._connection.execute(query)
+
+    def row(self, query: str) -> tuple[Any, ...]:
+        """The first row of the result, or an empty tuple."""
+        return next(iter(self._connection.execute(query).fetchall()), ())
+
+    def count(self, rows: str) -> int:
+        """``rows`` is what follows FROM."""
+        return int(self.row(f"SELECT count(*) FROM {rows}")[0])
+
+    def batches(self, query: str, rows: int) -> Iterator[pa.RecordBatch]:
+        """No other query may run until they are used up."""
+        yield from self._connection.sql(query).to_arrow_reader(rows)
+
+    def append(self, name: str, table: pa.Table) -> None:
+        """Creates the table if it is new."""
+        self._connection.register("incoming", table)
+        self.run(f"CREATE TABLE IF NOT EXISTS {name} AS FROM incoming LIMIT 0")
+        self.run(f"INSERT INTO {name} FROM incoming")
+        self._connection.unregister("incoming")
+
+
+@contextlib.contextmanager
+def scratch_database(folder: Path, memory_limit: int, threads: int | None) -> Iterator[Database]:
+    """Raises ``MemoryError``, and ``CheckpointError`` if the disk fails."""
+    cores = threads or len(os.sched_getaffinity(0))
+    settings: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "python_enable_replacements": False,
+        "temp_directory": str(folder / "spill"),
+        "memory_limit": f"{memory_limit}B",
+        "threads": max(1, min(cores, memory_limit // MIN_BYTES_PER_THREAD)),
+    }
+    try:
+        with duckdb.connect(folder / "scratch.duckdb", config=settings) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            connection.execute("SET TimeZone = 'UTC'")
+            connection.execute("SET enable_external_access = false")
+            connection.execute("PRAGMA disable_checkpoint_on_shutdown")
+            yield Database(connection)
+    except duckdb.OutOfMemoryException as error:
+        reason = str(error).splitlines()[0]
+        raise MemoryError(f"{reason} Raise --memory-limit, or make room on the disk.") from None
+    except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
+        raise CheckpointError(f"cannot write scratch files in {folder}: {error}") from None
