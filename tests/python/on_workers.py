@@ -314,7 +314,7 @@ def check_a_dense_model_in_float64():
 
 def check_lookups_of_some_features():
     """The loss is a mean over users, of whom some workers have none. All score all candidates."""
-    declared = {"users": hr.Table(2, hr.SGD(1)), "items": hr.Table(2, hr.SGD(1))}
+    declared = {"users": hr.Table(2, hr.SGD(0.1)), "items": hr.Table(2, hr.SGD(0.1))}
     features = {"user": hr.Feature("users"), "item": hr.Feature("items")}
     ours, alone = (hr.Embeddings(declared, features, sharded=flag) for flag in (True, False))
     for embeddings, part in ((ours, mine), (alone, np.asarray)):

@@ -18,6 +18,11 @@ constexpr std::int32_t draw(std::uint64_t stream, std::uint32_t column) {
   return static_cast<std::int32_t>(value >> (32 - kBits));
 }
 
+void fill_row(std::uint64_t stream, std::int32_t threshold, float kept, std::span<float> factors) {
+  std::uint32_t column = 0;
+  for (float& factor : factors) factor = draw(stream, column++) < threshold ? 0 : kept;
+}
+
 }  // namespace
 
 void dropout_factors(std::span<const std::int64_t> row_keys, std::size_t columns, std::uint64_t key,
@@ -28,11 +33,8 @@ void dropout_factors(std::span<const std::int64_t> row_keys, std::size_t columns
   const auto factor = static_cast<float>(1 / (1 - rate));
   with_widest_isa([=] {
     for (std::size_t row = 0; row < row_keys.size(); ++row) {
-      const std::uint64_t stream = combine(key, static_cast<std::uint64_t>(row_keys[row]));
-      float* factors = out + row * columns;
-      std::uint32_t counter = 0;
-      for (std::size_t column = 0; column < columns; ++column)
-        factors[column] = draw(stream, counter++) < threshold ? 0 : factor;
+      fill_row(combine(key, static_cast<std::uint64_t>(row_keys[row])), threshold, factor,
+               {out + row * columns, columns});
     }
   });
 }
