@@ -130,6 +130,7 @@ bench-serve: setup
 bench-quality: setup
 	$(BIN)/pip install --quiet -r benchmarks/requirements-quality.txt
 	$(BIN)/python benchmarks/quality.py
+	$(BIN)/python benchmarks/retrieval_quality.py
 
 bench-hard: setup
 	$(BIN)/python benchmarks/load_hard.py

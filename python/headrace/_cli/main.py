@@ -95,9 +95,13 @@ def _add_training(commands: Any) -> None:
     train.add_argument("--output", metavar="RUN", help="a new folder or s3:// URI")
     add_list(train, "--validation", "SOURCE", "data that chooses the best weights")
     train.add_argument(
+        "--target", metavar="COLUMN", help="the items of a retrieval model, in place of --label"
+    )
+    train.add_argument(
         "--model",
         metavar="NAME",
-        help="deepfm (the default), wide_deep, dlrm, dcn_v2, din, mmoe or MODULE:CLASS",
+        help="deepfm (the default), wide_deep, dlrm, dcn_v2, din, mmoe or MODULE:CLASS; with "
+        "--target, two_tower (the default) or sasrec",
     )
     add_list(train, "--ignore", "COLUMN", "columns that are not features")
     train.add_argument(

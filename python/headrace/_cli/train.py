@@ -17,6 +17,7 @@ _FLAGS = {
     "data": ("data",),
     "validation": ("validation",),
     "output": ("output",),
+    "target": ("target",),
     "ignore": ("ignore",),
     "preset": ("preset",),
     "warm_start": ("warm_start",),

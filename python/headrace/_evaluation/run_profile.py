@@ -13,6 +13,7 @@ from headrace._evaluation.leaks import LEAK_STRENGTH, strengths
 from headrace._evaluation.sample import Sample, Sampler
 from headrace._evaluation.scorer import Scorer
 from headrace._evaluation.unknown import UnknownIds
+from headrace._recipe.config import Config
 from headrace._recipe.encoder import Encoder
 from headrace._storage.stores import without_secrets
 
@@ -24,6 +25,16 @@ _SCORED_PER_ROW_TRAINED = 0.04
 # Rows times columns that even the shortest training may score: a fraction of a second.
 _FREE_CELLS = 1 << 20
 _MIN_IMPORTANCE_ROWS = 256
+
+
+def origin_of(config: Config) -> dict[str, Any]:
+    """The keys of ``summary.json`` that say what was trained, and on what."""
+    return {
+        "model": config.model.name,
+        "data": list(map(without_secrets, config.data)),
+        "validation_data": list(map(without_secrets, config.validation)),
+        "parent": config.warm_start and without_secrets(config.warm_start),
+    }
 
 
 def profile_run(
@@ -40,11 +51,7 @@ def profile_run(
     rows = min(max(budget // (len(columns) + 1), _MIN_IMPORTANCE_ROWS), MAX_ROWS)
     if validation is not None:
         sample = _sample_validation(model, validation, rows, group)
-    profile: dict[str, Any] = {
-        "model": config.model.name,
-        "data": list(map(without_secrets, config.data)),
-        "validation_data": list(map(without_secrets, config.validation)),
-        "parent": config.warm_start and without_secrets(config.warm_start),
+    profile = origin_of(config) | {
         "columns": {name: list(dict.fromkeys(each.kinds)) for name, each in columns.items()},
         "unknown": unknown,
         "leaks": {

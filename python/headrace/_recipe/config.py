@@ -247,6 +247,8 @@ class Config(Section):
     ] = {}
     # The feature that holds the user's earlier items, which are not recommended again.
     history: str | None = None
+    # Rows with a 0 here are sampled negatives, and no events for a retrieval model to learn.
+    positive_column: str | None = None
     weight: str | None = None
     group: str | None = None
     ignore: Names = []

@@ -24,6 +24,7 @@ _FULL_SHUFFLE = (
 
 def describe(config: Config, unused: Mapping[str, str]) -> str:
     lines = [("labels", ", ".join(f"{name} ({_role(x)})" for name, x in config.labels.items()))]
+    lines += [("target", config.target or ""), ("of items", ", ".join(config.item_columns))]
     for kind, title in _TITLES.items():
         names = (
             f"{name} (of {feature.target or 'nothing'})" if kind == "history" else name

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from headrace import _core
 from headrace._data.batch import Batch
 from headrace._data.dataset import Dataset
@@ -14,7 +16,16 @@ from headrace._distributed.group import Group
 from headrace._errors import ColumnCountError, ConfigError
 from headrace._recipe import requests
 from headrace._recipe.config import Config
-from headrace._recipe.fields import ModelField, feature_field, range_of, unambiguous
+from headrace._recipe.fields import (
+    TARGET,
+    ModelField,
+    feature_field,
+    is_event_field,
+    range_of,
+    seen_field,
+    target_field,
+    unambiguous,
+)
 from headrace._recipe.tables import Lookups, Wants, bucket_names
 
 __all__ = [
@@ -49,6 +60,7 @@ class Encoder(Lookups):
             f"{name}:{index}" for name, each in vectors.items() for index in range(each.length or 0)
         ]
         self.fields, self._label_fields = _fields_of(config)
+        self._seen, self._is_event = seen_field(config), is_event_field(config)
         natives = [field._to_native() for field in self.fields]
         self._native = _core.Encoder(
             natives,
@@ -70,8 +82,9 @@ class Encoder(Lookups):
     def open(
         self, source: Source, batch_size: int, *, labelled: bool = True, **options: Any
     ) -> Dataset:
+        fields = self.fields + self._label_fields if labelled else self.fields
         options |= {
-            "fields": self.fields + self._label_fields if labelled else self.fields,
+            "fields": fields if self._seen is None else [*fields, self._seen],
             "map": self._encode,
             "memory_limit": options.get("memory_limit", self._config.training.memory_limit),
             "lanes": options.get("lanes", self._config.training.lanes),
@@ -96,7 +109,11 @@ class Encoder(Lookups):
             yield self._encode(Batch._of(native))
 
     def _encode(self, batch: Batch) -> Batch:
-        return batch | Batch._of(self._native.encode(batch._native))
+        batch = batch | Batch._of(self._native.encode(batch._native))
+        if self._is_event is None or TARGET not in batch:
+            return batch
+        is_event = batch[self._is_event.name] != 0
+        return batch | {TARGET: np.where(is_event, batch[TARGET], _core.MISSING_ID)}
 
 
 def role_name(column: str) -> str:
@@ -119,7 +136,7 @@ def open_with_or_without_labels(
 
 
 def _fields_of(config: Config) -> tuple[list[ModelField], list[ModelField]]:
-    """Those of the features; and those of the labels, the weight and the group."""
+    """Those of the features; and those of the labels or the target, the weight and the group."""
     features = []
     for name, feature in config.features.items():
         if feature.type != "cross":
@@ -141,6 +158,8 @@ def _fields_of(config: Config) -> tuple[list[ModelField], list[ModelField]]:
                     role_name(source), column=source, kind=kind, lists=False, hash=kind == "id"
                 )
             )
+    if config.target is not None:
+        labels += filter(None, (target_field(config), is_event_field(config)))
     fields = unambiguous(features + labels, config.unused)
     return fields[: len(features)], fields[len(features) :]
 

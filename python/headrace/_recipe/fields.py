@@ -109,6 +109,15 @@ def seen_field(config: Config) -> ModelField | None:
     return replace(feature_field(SEEN, feature), column=column, max_length=None)
 
 
+def is_event_field(config: Config) -> ModelField | None:
+    """Gives 0 for a row that a retrieval model must pass over. Data may lack the column."""
+    if config.positive_column is None:
+        return None
+    return ModelField(
+        ":event", column=config.positive_column, kind="number", default=1, required=False
+    )
+
+
 def unambiguous(fields: Iterable[ModelField], others: Iterable[str]) -> list[ModelField]:
     """Names that differ only loosely, from each other or from ``others``, must match exactly."""
     listed = list(fields)

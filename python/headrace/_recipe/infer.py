@@ -23,10 +23,16 @@ _NOT_NAMED = "not among the features named"
 Features = dict[str, FeatureConfig]
 
 
-def complete(config: Config, earlier: Config | None = None) -> tuple[Config, dict[str, str]]:
+def complete(
+    config: Config,
+    earlier: Config | None = None,
+    sample: Sample | None = None,
+    left_out: Mapping[str, str] | None = None,
+) -> tuple[Config, dict[str, str]]:
     """Also gives the reason for each of the data's columns that is left unused.
 
     The features of an ``earlier`` model stay as they were, and come first in their old order.
+    ``left_out`` has the reasons why some columns are features only if they are named.
     """
     names_all = config.infer_features is False or (
         config.infer_features is None and config.features
@@ -38,8 +44,8 @@ def complete(config: Config, earlier: Config | None = None) -> tuple[Config, dic
     }
     _require_labels_apart(config)
     roles = [*config.labels, *filter(None, (config.weight, config.group))]
-    named = [column for name in given for column in _columns_of(name, given)]
-    sample = Sample(config, None if infers else list(dict.fromkeys([*roles, *named])))
+    named = [column for name in given for column in columns_of(name, given)]
+    sample = sample or Sample(config, None if infers else list(dict.fromkeys([*roles, *named])))
     for column, role in ((config.weight, "the weight"), (config.group, "the group")):
         if column is not None:
             sample.profile(column, role)
@@ -60,7 +66,7 @@ def complete(config: Config, earlier: Config | None = None) -> tuple[Config, dic
         for name, feature in given.items()
         if _is_kept(name, given, name in config.features, excluded, sample)
     }
-    remembered = _remembered(config, earlier)
+    remembered = {**(left_out or {}), **_remembered(config, earlier)}
     features, unused = _with_free_columns(given, remembered | excluded, infers, config, sample)
     kept = {name for name in features.keys() & old.keys() if features[name].type == old[name].type}
     features = complete_features(features, kept, config, sample)
@@ -69,7 +75,7 @@ def complete(config: Config, earlier: Config | None = None) -> tuple[Config, dic
         reasons = "; ".join(f"{name}: {reason}" for name, reason in list(unused.items())[:5])
         raise DataError(f"{sample.source} has no column to learn from. {reasons}".strip())
 
-    used = {loose_name(column) for name in features for column in _columns_of(name, features)}
+    used = {loose_name(column) for name in features for column in columns_of(name, features)}
     ignore = dict.fromkeys([*(earlier.ignore if earlier else ()), *config.ignore])
     completed = config.model_copy(
         update={
@@ -104,7 +110,7 @@ def _over(earlier: Any, given: Any) -> Any:
     return earlier.model_copy(update=changes)
 
 
-def _columns_of(name: str, features: Mapping[str, FeatureConfig]) -> list[str]:
+def columns_of(name: str, features: Mapping[str, FeatureConfig]) -> list[str]:
     feature = features[name]
     if not feature.is_cross:
         return [feature.column or name]
@@ -112,7 +118,7 @@ def _columns_of(name: str, features: Mapping[str, FeatureConfig]) -> list[str]:
 
 
 def _require_labels_apart(config: Config) -> None:
-    columns = [column for name in config.features for column in _columns_of(name, config.features)]
+    columns = [column for name in config.features for column in columns_of(name, config.features)]
     if clash := set(config.labels) & {*config.ignore, *config.features, *columns}:
         raise ConfigError(f'the label "{min(clash)}" cannot also be a feature, or be ignored.')
 
@@ -122,7 +128,7 @@ def _excluded(config: Config, earlier: Config | None, sample: Sample) -> dict[st
     excluded: dict[str, str] = {}
     # A column of the earlier run may be gone from today's data.
     old = earlier.features if earlier else {}
-    known = {column for name in old for column in _columns_of(name, old)}
+    known = {column for name in old for column in columns_of(name, old)}
     known.update([*earlier.ignore, *earlier.unused] if earlier else ())
     for name in config.ignore:
         found = sample.find(name)
@@ -154,7 +160,7 @@ def _is_kept(
     name: str, given: Features, is_named: bool, excluded: Mapping[str, str], sample: Sample
 ) -> bool:
     """An inherited feature goes when its column does, or becomes a label or the weight."""
-    found = [sample.find(column) for column in _columns_of(name, given)]
+    found = [sample.find(column) for column in columns_of(name, given)]
     reasons = {excluded.get(column or "") for column in found}
     if is_named:
         if "a label" in reasons:
@@ -174,7 +180,7 @@ def _with_free_columns(
         for name, each in given.items()
         if not each.column and not each.is_cross
     }
-    read = {sample.find(column) for name in given for column in _columns_of(name, given)}
+    read = {sample.find(column) for name in given for column in columns_of(name, given)}
     reasons = {sample.find(name): reason for name, reason in left_out.items()}
     roles = {sample.find(name) for name in (*config.labels, config.weight or "")}
     has_names = any(not re.fullmatch(r"column_\d+", name) for name in sample.columns)

@@ -36,7 +36,14 @@ def inherited(asked: Config, earlier: Config) -> Config:
         del old["training"]["validate_every"], old["training"]["patience"]
     merged = Config.model_validate(_merged(old, new))
     update = {key: getattr(merged, key) for key in _INHERITED}
-    return asked.model_copy(update=update | {"labels": asked.labels or earlier.labels})
+    target = asked.target or earlier.target
+    if target != earlier.target or (target and asked.labels):
+        raise ConfigError(
+            "a warm start keeps its parent's task, which was "
+            + (f"--target {earlier.target}." if earlier.target else "to predict labels.")
+        )
+    update |= {"labels": asked.labels or earlier.labels, "target": target}
+    return asked.model_copy(update=update)
 
 
 def _merged(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
@@ -53,9 +60,11 @@ def without_stale_settings(config: Config, asked: Config, tables: Collection[str
     What was asked for stays, so that a mistake in it is still reported.
     """
     training = config.training
-    if "monitor" not in asked.training.model_fields_set:
+    if config.target is None and "monitor" not in asked.training.model_fields_set:
         try:
-            Monitor(training.monitor, config.settled_labels(), grouped=config.group is not None)
+            Monitor.of_labels(
+                training.monitor, config.settled_labels(), grouped=config.group is not None
+            )
         except ConfigError:
             training = training.model_copy(update={"monitor": asked.training.monitor})
     kept = {name: x for name, x in config.tables.items() if name in tables or name in asked.tables}

@@ -46,6 +46,8 @@ def continued(stored: Config, asked: Config, model_defaults: Mapping[str, Any]) 
     if set(asked.ignore) <= set(stored.ignore):
         # A warm start also ignores what its parent did.
         requested.pop("ignore", None)
+    if set(asked.item_columns) <= set(stored.item_columns):
+        requested.pop("item_columns", None)
     for key, value in requested.items():
         if value is None and _is_inferred(key):
             continue
@@ -74,7 +76,7 @@ def continued(stored: Config, asked: Config, model_defaults: Mapping[str, Any]) 
 def _is_inferred(key: str) -> bool:
     """Whether a null there leaves the value to Headrace, so that the run's own satisfies it."""
     section, name = key.split(".")[0], key.split(".")[-1]
-    if section == "features":
+    if section in ("features", "item_features"):
         return name not in ("default", "table")
     return section == "labels" or key in (
         "training.batch_size",

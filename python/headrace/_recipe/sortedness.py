@@ -49,11 +49,12 @@ def with_shuffle_chosen(config: Config, sample: Sample) -> Config:
         raise ConfigError("training.full_shuffle needs training.shuffle. Set both, or neither.")
     if training.full_shuffle is not None or not training.shuffle:
         return config
-    longest = max(
+    lengths = (
         length
         for name, label in config.labels.items()
-        for length in (0, *_uneven_lengths(label, sample.profile(name, "the label")))
+        for length in _uneven_lengths(label, sample.profile(name, "the label"))
     )
+    longest = max(lengths, default=0)
     limit = _arguments.size_in_bytes("memory_limit", training.memory_limit)
     if longest <= min(limit // _LIMIT_PER_ROW, _ALWAYS_CHECKED_ROWS) // 2:
         return config

@@ -36,7 +36,7 @@ def bucket_names(name: str, feature: FeatureConfig) -> list[str]:
 
 def table_of(name: str, config: Config) -> str:
     """The table of an id, a history or a cross."""
-    feature = config.features[name]
+    feature = config.features.get(name) or config.item_features[name]
     return feature.table or (table_of(feature.target, config) if feature.target else name)
 
 
@@ -81,7 +81,7 @@ class Lookups:
     def target_of(self, sequence: str) -> int | None:
         """The index among the vectors of a history's target."""
         target = self._config.features[self.sequences[sequence].column or ""].target
-        return None if target is None else list(self.vectors).index(target)
+        return list(self.vectors).index(target) if target in self.vectors else None
 
     def new_embeddings(self) -> Embeddings:
         config = self._config
@@ -106,6 +106,9 @@ class Lookups:
             settings = {key: settings[key] for key in _BUCKET_SETTINGS}
         if owner in config.tables:
             settings |= config.tables[owner].model_dump(exclude_unset=True)
+        if any(owner == table_of(name, config) for name in config.item_features):
+            # Every worker looks the same candidates up, so counts would follow their number.
+            settings["admit_after"] = 1
         kind, l2 = settings.pop("optimizer"), settings.pop("l2")
         penalty = {"l2": l2} if kind == "proximal" else {}
         optimizer = OPTIMIZERS[kind](

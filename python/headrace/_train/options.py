@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -68,22 +68,23 @@ class Checkpoints:
 class Monitor:
     """The figure that says which weights are best: "loss", "METRIC" or "LABEL/METRIC"."""
 
-    def __init__(self, name: str, labels: Sequence[Label], *, grouped: bool) -> None:
-        known = [
-            f"{label.column}/{metric}"
-            for label in labels
-            for metric in metric_names(label, grouped=grouped)
-        ]
+    def __init__(self, name: str, metrics: Mapping[str, Sequence[str]], *, has_loss: bool) -> None:
+        """``metrics`` has the names of each label's."""
+        known = ["loss"] * has_loss + [f"{x}/{metric}" for x in metrics for metric in metrics[x]]
         self.name = (
             name
             if name == "loss" or "/" in _arguments.text("monitor", name)
-            else f"{labels[0].column}/{name}"
+            else f"{next(iter(metrics))}/{name}"
         )
-        if self.name not in ("loss", *known):
+        if self.name not in known:
             raise ConfigError(
-                f'there is no metric "{name}" to monitor. '
-                f"{_core.suggest(self.name, ['loss', *known])}"
+                f'there is no metric "{name}" to monitor. {_core.suggest(self.name, known)}'
             )
+
+    @classmethod
+    def of_labels(cls, name: str, labels: Sequence[Label], *, grouped: bool) -> Monitor:
+        metrics = {label.column: metric_names(label, grouped=grouped) for label in labels}
+        return cls(name, metrics, has_loss=True)
 
     def cost(self, validation: dict[str, Any]) -> float | None:
         """Lower is better."""

@@ -17,11 +17,12 @@ from headrace._train.checkpoint import MARKER, Checkpoint
 
 RUN_FILE = "run.json"
 SUMMARY_FILE = "summary.json"
+CATALOGUE_FILE = "catalogue.parquet"
 CHECKPOINTS = "checkpoints"
 MODEL = "model"
 FORMAT = "headrace.run"
 VERSION = 2
-_EARLY_FILES = (RUN_FILE, "config.yaml", "history.json", "tensorboard", CHECKPOINTS)
+_EARLY_FILES = (RUN_FILE, CATALOGUE_FILE, "config.yaml", "history.json", "tensorboard", CHECKPOINTS)
 
 
 class RunFolder:

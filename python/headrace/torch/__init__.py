@@ -12,6 +12,7 @@ from headrace.torch._batches import Loader, TensorBatch
 from headrace.torch._embedding import Embedding, TensorLookup
 from headrace.torch._layers import MLP, DotInteraction, FactorizationMachine
 from headrace.torch._optimizer import Optimizer
+from headrace.torch._softmax import sampled_softmax
 from headrace.torch._trainer import Callback, Trainer
 
 __all__ = [
@@ -26,4 +27,5 @@ __all__ = [
     "TensorLookup",
     "Trainer",
     "models",
+    "sampled_softmax",
 ]

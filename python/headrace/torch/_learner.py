@@ -24,6 +24,7 @@ from headrace._train.ahead import ReadAhead
 from headrace._train.checkpoint import DENSE_FILE, Checkpoint
 from headrace._train.labels import Label, Targets, present_values, targets_of
 from headrace._train.loop import StepResult
+from headrace._train.options import Monitor
 from headrace._train.progress import progress
 from headrace._train.saver import Files
 from headrace._train.scores import Scorecard
@@ -51,7 +52,8 @@ class Step(NamedTuple):
     worker's fraction of the weights of all, or is ``None`` for the only worker.
     """
 
-    batches: list[TensorBatch]
+    batches: list[Any]
+    rows: int
     fractions: NDArray[np.float32] | None
 
 
@@ -100,6 +102,9 @@ class Learner:
             self._optimizer = self.new_optimizer()
         return self._optimizer
 
+    def monitor(self, name: str) -> Monitor:
+        return Monitor.of_labels(name, self.labels, grouped=self.group_column is not None)
+
     def steps(self, dataset: Dataset) -> Generator[Step, None, None]:
         return self._ahead.steps(dataset, self.accumulation, self._prepare_step)
 
@@ -130,9 +135,10 @@ class Learner:
                 )
                 for batch, (values, weights) in zip(batches, targets, strict=True)
             ]
+            rows = sum(len(each.values) for each in targets)
             if self.group.size == 1:
-                return Step(prepared, None)
-            return Step(prepared, _divide(own, totals.result()).astype(np.float32))
+                return Step(prepared, rows, None)
+            return Step(prepared, rows, _divide(own, totals.result()).astype(np.float32))
 
     def train(self, step: Step, number: int, total: int) -> StepResult:
         optimizer, loss = self.optimizer, torch.zeros((), device=self.device)
@@ -144,15 +150,11 @@ class Learner:
             _scaled_rates(optimizer, 1 if self.schedule is None else self.schedule(number, total)),
             optimizer._summing(),
         ):
-            for batch in step.batches:
-                weights = batch._sent[1]
-                if step.fractions is not None:
-                    weights = weights * torch.from_numpy(step.fractions).to(self.device)
-                part = self._loss(self.outputs(batch), batch._sent[0], weights)
+            for part in self._losses(step):
                 part.backward()
                 loss += part.detach()
             lr = float(optimizer.param_groups[0]["lr"])
-            own = [sum(len(batch._sent[0]) for batch in step.batches), loss.item()]
+            own = [step.rows, loss.item()]
             with warnings.catch_warnings(), self.group.carrying("the loss", own) as totals:
                 warnings.filterwarnings("ignore", "a gradient was not finite")
                 optimizer.step()
@@ -161,6 +163,14 @@ class Learner:
         if self.averages and optimizer.skipped_steps == skipped_before:
             self.average.update()
         return StepResult(int(rows), total_loss, optimizer.skipped_steps > skipped_before, lr)
+
+    def _losses(self, step: Step) -> Iterator[Tensor]:
+        """Each batch's part of the step's loss."""
+        for batch in step.batches:
+            weights = batch._sent[1]
+            if step.fractions is not None:
+                weights = weights * torch.from_numpy(step.fractions).to(self.device)
+            yield self._loss(self.outputs(batch), batch._sent[0], weights)
 
     def _loss(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         if self._all_binary:

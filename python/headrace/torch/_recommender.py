@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import inspect
 import math
@@ -9,7 +10,7 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +35,9 @@ from headrace.torch._matching import ByFeature, Matcher, State, input_orders, ma
 from headrace.torch._optimizer import Optimizer
 from headrace.torch._trainer import Trainer
 from headrace.torch._transfer import require_device
+from headrace.torch.models._sasrec import SASRec
 from headrace.torch.models._slots import BuiltInModel
+from headrace.torch.models._towers import TwoTower
 
 MODELS: dict[str, type[BuiltInModel]] = {
     "wide_deep": models.WideDeep,
@@ -43,7 +46,10 @@ MODELS: dict[str, type[BuiltInModel]] = {
     "dcn_v2": models.DCNv2,
     "din": models.DIN,
     "mmoe": models.MMoE,
+    "two_tower": TwoTower,
+    "sasrec": SASRec,
 }
+_Model = TypeVar("_Model", bound="Recommender")
 _OPTIMIZERS = {
     "adam": torch.optim.Adam,
     "adamw": torch.optim.AdamW,
@@ -88,11 +94,10 @@ def with_defaults(model: ModelConfig) -> ModelConfig:
         raise ConfigError(f"model {model.name}: {error}. It takes {known}.") from None
     if model.name not in MODELS:
         return model
-    bound.arguments.setdefault("layer_norm", True)
-    bound.apply_defaults()
     # The gain follows the number of rows, which is not known yet.
     filled = ModelConfig.model_fields.keys() - {"product_gain"}
-    keys = {key: value for key, value in bound.kwargs.items() if key in filled}
+    arguments = default_arguments(model.name) | bound.kwargs
+    keys = {key: value for key, value in arguments.items() if key in filled}
     return ModelConfig.model_validate(model.model_dump() | keys)
 
 
@@ -100,7 +105,9 @@ def default_arguments(name: str) -> dict[str, Any]:
     """What a model's arguments are if the configuration leaves them null."""
     parameters = inspect.signature(model_class(name)).parameters
     defaults = {key: each.default for key, each in parameters.items()}
-    return defaults | {"layer_norm": True} if name in MODELS else defaults
+    return (
+        defaults | {"layer_norm": True} if name in MODELS and "layer_norm" in defaults else defaults
+    )
 
 
 def wants_of(kind: type[nn.Module]) -> Wants:
@@ -113,7 +120,7 @@ def shape_of(config: Config, encoder: Encoder) -> models.Shape:
         numbers=len(numbers),
         vectors=len(encoder.vectors),
         dim=config.model.dim,
-        outputs=len(config.labels),
+        outputs=len(config.labels) or config.model.dim,
         wide=len(encoder.wide),
         histories=tuple(
             models.History(each.max_length or 1, encoder.target_of(name))
@@ -139,10 +146,13 @@ class Recommender(nn.Module):
         torch.manual_seed(config.training.seed)
         # What turns true logits into those of the training rows, whose negatives were sampled.
         self._sampling_offsets: Tensor | None = None
-        self.dense = kind(self.shape, **config.model.arguments())
+        self.dense = self._new_dense()
+
+    def _new_dense(self) -> nn.Module:
+        return model_class(self.config.model.name)(self.shape, **self.config.model.arguments())
 
     @classmethod
-    def open(cls, run: RunFolder) -> Recommender:
+    def open(cls: type[_Model], run: RunFolder) -> _Model:
         """Without optimizer state. The tables stay in their files, unless they are a delta."""
         checkpoint, config = run.model(), read_config(run)
         tables = checkpoint.tables()
@@ -179,13 +189,15 @@ class Recommender(nn.Module):
             else (packed, None)
         )
         inputs = models.Inputs(numbers, vectors, wide, histories, lengths)
-        # Scores are always of float32, so that they are the same on any machine and in an export.
-        if self.training and self.config.training.precision == "bfloat16":
-            with torch.autocast(packed.device.type, torch.bfloat16):
-                outputs: Tensor = self.dense(inputs)
-        else:
-            outputs = self.dense(inputs)
+        with self.autocast():
+            outputs: Tensor = self.dense(inputs)
         return outputs
+
+    def autocast(self) -> contextlib.AbstractContextManager[Any]:
+        """Only in training, so that scores are the same on any machine and in an export."""
+        if not self.training or self.config.training.precision != "bfloat16":
+            return contextlib.nullcontext()
+        return torch.autocast(self.lookup._anchor.device.type, torch.bfloat16)
 
     def matcher(self, earlier: Config) -> Matcher:
         """For a warm start from a run of that configuration."""
@@ -210,7 +222,7 @@ class Recommender(nn.Module):
 
         return match
 
-    def trainer(self, device: str, *, training: bool) -> Trainer:
+    def trainer(self, device: str, *, training: bool, kind: type[Trainer] = Trainer) -> Trainer:
         config, settings, optimizer = self.config, self.config.training, None
         self.to(find_device(device))
         if training and settings.precision == "bfloat16" and not has_bfloat16(find_device(device)):
@@ -243,9 +255,9 @@ class Recommender(nn.Module):
                 clipvalue=settings.clipvalue,
                 row_clipnorm=settings.row_clipnorm,
             )
-        return Trainer(
+        return kind(
             self,
-            config.settled_labels(),
+            config.target or config.settled_labels(),
             optimizer,
             weight=config.weight and role_name(config.weight),
             group=config.group and role_name(config.group),

@@ -12,16 +12,19 @@ from headrace._data.dataset import Dataset
 from headrace._distributed.group import current_group
 from headrace._distributed.place import rank
 from headrace._errors import ConfigError
-from headrace._evaluation.run_profile import profile_run
+from headrace._evaluation.run_profile import origin_of, profile_run
+from headrace._recipe.catalogue import Catalogue
 from headrace._recipe.config import Config
 from headrace._recipe.config_file import for_storing, to_yaml
 from headrace._recipe.describe import describe
 from headrace._recipe.encoder import Encoder
 from headrace._recipe.infer import complete
+from headrace._recipe.infer_retrieval import complete_retrieval, with_task_checked
 from headrace._recipe.inherit import inherited, without_stale_settings
 from headrace._recipe.joint_index import index_jointly
 from headrace._recipe.resume import continued, leaves
 from headrace._recipe.saved_snapshots import at_saved_snapshots
+from headrace._recipe.sides import both_sides
 from headrace._recipe.stopping import MIN_GAIN, describe_stopping
 from headrace._train.checkpoint import Checkpoint
 from headrace._train.held_out import require_held_out_from
@@ -41,7 +44,10 @@ from headrace.torch._recommender import (
     wants_of,
     with_defaults,
 )
+from headrace.torch._retrieval_learner import RetrievalTrainer
+from headrace.torch._retriever import Retriever
 from headrace.torch._scorer import scorer_of
+from headrace.torch._trainer import Trainer
 
 
 def run_training(asked: Config, *, resume: bool = False) -> dict[str, Any]:
@@ -104,8 +110,7 @@ def run_training(asked: Config, *, resume: bool = False) -> dict[str, Any]:
         group.jointly(
             "checking the memory", lambda: require_room(config, shape, footprint, rows, device)
         )
-        model = Recommender(config)
-        trainer = model.trainer(config.device, training=True)
+        model, trainer = _new_model(config, run if checkpoints else None, parent)
         _say(
             f"Training {config.model.name} on {dataset.num_rows:,} rows, {settings.batch_size:,} "
             "at a time"
@@ -122,9 +127,14 @@ def run_training(asked: Config, *, resume: bool = False) -> dict[str, Any]:
                 "opening the run",
                 lambda: run.storage.write("config.yaml", to_yaml(stored).encode()),
             )
+        if isinstance(model, Retriever) and not checkpoints:
+            group.on_first("opening the run", lambda: model.catalogue.save(run))
         # Each worker drops out units of its own.
         torch.manual_seed(settings.seed + 1 + group.rank)
-        trainer._profile = partial(profile_run, scorer_of(model, trainer), validation, group)
+        if isinstance(model, Retriever):
+            trainer._profile = lambda _: origin_of(config) | {"items": len(model.catalogue)}
+        else:
+            trainer._profile = partial(profile_run, scorer_of(model, trainer), validation, group)
         trainer.fit(
             dataset,
             settings.epoch_limit,
@@ -141,6 +151,21 @@ def run_training(asked: Config, *, resume: bool = False) -> dict[str, Any]:
             _say(line)
         _say(f"Saved to {run.name}, with config.yaml and report.html")
         return dict(summary)
+
+
+def _new_model(
+    config: Config, resumed: RunFolder | None, parent: RunFolder | None
+) -> tuple[Recommender, Trainer]:
+    if config.target is None:
+        ranker = Recommender(config)
+        return ranker, ranker.trainer(config.device, training=True)
+    model = Retriever(config)
+    model.catalogue = current_group().jointly(
+        "listing the items",
+        lambda: Catalogue.open(config, resumed) if resumed else Catalogue.gather(config, parent),
+    )
+    _say(f"Choosing among {len(model.catalogue):,} items")
+    return model, model.trainer(config.device, training=True, kind=RetrievalTrainer)
 
 
 def _open_training_data(encoder: Encoder, config: Config) -> Dataset:
@@ -170,18 +195,21 @@ def _is_over(run: RunFolder, newest: str, summary: dict[str, Any], config: Confi
 
 def _completed(asked: Config, earlier: Config | None) -> Config:
     """A new run's configuration. What was not asked for is inherited, or inferred from the data."""
-    config = asked if earlier is None else inherited(asked, earlier)
-    for flag, given in (("--data", config.data), ("--label", config.labels)):
+    config = with_task_checked(asked if earlier is None else inherited(asked, earlier))
+    for flag, given in (
+        ("--data", config.data),
+        ("--label or --target", config.labels or config.target),
+    ):
         if not given:
             raise ConfigError(f"{flag} is needed, as a flag or in the YAML.")
-    config, unused = complete(
+    config, unused = (complete if config.target is None else complete_retrieval)(
         config.model_copy(update={"model": with_defaults(config.model)}), earlier
     )
     _say(describe(config, unused))
     if earlier is None:
         return config
     wants = wants_of(model_class(config.model.name))
-    old, new = (Encoder(each, wants).vectors for each in (earlier, config))
+    old, new = (Encoder(both_sides(each), wants).vectors for each in (earlier, config))
     config = without_stale_settings(config, asked, {feature.table for feature in new.values()})
     if config.model.name == "deepfm" and not new.items() <= old.items():
         # Without gates, a new vector would take part in the factorisation machine at once.

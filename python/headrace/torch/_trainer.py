@@ -4,7 +4,7 @@ import contextlib
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from headrace._errors import ConfigError, DataError
 from headrace._train.held_out import require_held_out
 from headrace._train.labels import Label, as_labels
 from headrace._train.loop import Loop, Plan
-from headrace._train.options import Checkpoints, Monitor, at_least
+from headrace._train.options import Checkpoints, at_least
 from headrace._train.run_folder import RUN_FILE, RunFolder
 from headrace._train.terminal import printable
 from headrace._train.warm_start import WarmStart
@@ -61,6 +61,8 @@ class Trainer:
             ``hr.Proximal`` does for rows.
     """
 
+    _learner_type: ClassVar[type[Learner]] = Learner
+
     def __init__(
         self,
         model: nn.Module,
@@ -99,7 +101,7 @@ class Trainer:
             return Optimizer(optimizer or torch.optim.Adam(model.parameters()), embeddings)
 
         self._profile: Callable[[int], dict[str, Any]] | None = None
-        self._learner = Learner(
+        self._learner = self._learner_type(
             model,
             embeddings,
             as_labels(labels),
@@ -217,7 +219,7 @@ class Trainer:
             for callback in listed:
                 callback.on_record(self, record)
 
-        chosen = Monitor(monitor, learner.labels, grouped=learner.group_column is not None)
+        chosen = learner.monitor(monitor)
         kept = checkpoints if output is not None else Checkpoints(keep_last=1, every_seconds=None)
         plan = Plan(
             dataset,
