@@ -35,7 +35,7 @@ $(VENV)/ready: requirements-dev.txt
 # The type checker reads the two generated files from the source tree.
 $(BUILD)/installed: $(VENV)/ready $(BUILD_INPUTS)
 	@echo "Building Headrace. The first time, this also downloads PyTorch and takes some minutes."
-	$(PIP_INSTALL) --no-build-isolation --editable '.[export,serve,ray,delta,iceberg,prepare]' \
+	$(PIP_INSTALL) --no-build-isolation --editable '.[export,serve,ray,delta,iceberg,prepare,search]' \
 		--config-settings=build-dir=$(BUILD)
 	cp $(BUILD)/cpp/bindings/_core.pyi $(BUILD)/cpp/bindings/_built_with.py python/headrace/
 	touch $@
@@ -157,6 +157,7 @@ bench-scale: setup
 	$(BIN)/python benchmarks/run_memory.py
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/collectives.py
+	$(BIN)/python benchmarks/search.py
 
 format: $(VENV)/ready
 	clang-format -i $(CPP)

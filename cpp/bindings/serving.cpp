@@ -13,7 +13,9 @@
 #include "bindings/bindings.h"
 #include "bindings/column_finder.h"
 #include "bindings/request_reader.h"
+#include "headrace/base/error.h"
 #include "headrace/serving/detail/input_builder.h"
+#include "headrace/serving/detail/top_items.h"
 
 namespace headrace::bindings {
 namespace {
@@ -149,9 +151,34 @@ class RequestScorer {
   std::vector<std::size_t> counted_ = builder_.counted_columns();
 };
 
+using Matrix = Contiguous<const float>;
+using Integers = Contiguous<const std::int64_t>;
+
+void top_items(const Matrix& users, const Matrix& items, const Integers& item_ids,
+               const Integers& seen_ids, const Integers& seen_offsets, const Integers& candidates,
+               int threads, const Contiguous<std::int64_t>& positions,
+               const Contiguous<float>& scores) {
+  if (users.ndim() != 2 || items.ndim() != 2 || positions.ndim() != 2 ||
+      users.shape(1) != items.shape(1)) {
+    throw ConfigError("users and items must be matrices of one width.");
+  }
+  const GilReleased release;
+  find_top_items({.dim = users.shape(1),
+                  .k = positions.shape(1),
+                  .users = span_of(users),
+                  .items = span_of(items),
+                  .item_ids = span_of(item_ids),
+                  .seen_ids = span_of(seen_ids),
+                  .seen_offsets = span_of(seen_offsets),
+                  .candidates = span_of(candidates),
+                  .threads = threads},
+                 span_of(positions), span_of(scores));
+}
+
 }  // namespace
 
 void bind_serving(nb::module_& module) {
+  module.def("top_items", &top_items);
   nb::class_<RequestScorer>(module, "RequestScorer")
       .def(
           "__init__",
