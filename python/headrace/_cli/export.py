@@ -7,10 +7,12 @@ from argparse import Namespace
 from rich.filesize import decimal
 
 from headrace._cli.imports import lasting_objects
+from headrace._cli.run_index import index_if_large
 from headrace._cli.trained_run import TrainedRun
 from headrace._embedding.manifest import Manifest, read_manifest
 from headrace._recipe.export_chain import EXPORT_FILE, TABLES, Link, path_to_parent, read_chain
 from headrace._recipe.export_folder import Export, rewrite_export, write_export
+from headrace._recipe.export_items import StoredItems
 from headrace._storage.interface import Storage
 from headrace._storage.outputs import empty_folder
 from headrace._storage.storage import open_storage
@@ -36,11 +38,15 @@ def _export_run(storage: Storage, arguments: Namespace) -> int:
     run = TrainedRun(arguments.model)
     with lasting_objects():
         from headrace.torch._onnx import checked_onnx, require_exporter
-        from headrace.torch._recommender import Recommender
+        from headrace.torch._recommender import Recommender, read_config
+        from headrace.torch._retriever import Retriever
 
     require_exporter()
-    model = Recommender.open(run)
+    model = (Recommender if read_config(run).target is None else Retriever).open(run)
     exported = Export(model.config, model.wants, checked_onnx(model))
+    if isinstance(model, Retriever):
+        index = index_if_large(items := model.items())
+        exported = exported._replace(items=StoredItems(items, index.clustering if index else None))
     return write_export(storage, exported, run.model().tables(), arguments.tables, arguments.parent)
 
 

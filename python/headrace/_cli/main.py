@@ -16,6 +16,7 @@ from headrace import _core
 from headrace._cli.flags import SOURCE_HELP, add_command, add_list, add_output, whole_number
 from headrace._cli.imports import lasting_objects, spin_briefly
 from headrace._cli.prepare_flags import add_prepare_command
+from headrace._cli.recommend_flags import add_retrieval_commands
 from headrace._cli.serve_flags import add_serve_command
 from headrace._cli.table_flags import add_table_commands
 from headrace._cli.text_options import add_text_options
@@ -155,7 +156,7 @@ def _add_model_commands(commands: Any) -> None:
     )
     predict.add_argument("run", metavar="RUN", help="the --output of a training")
     export.add_argument("model", metavar="MODEL", help="a run, or an export to fold or convert")
-    for parser in (evaluate, predict):
+    for parser in (evaluate, predict, add_retrieval_commands(commands)):
         add_list(parser, "--data", "SOURCE", SOURCE_HELP, required=True)
         parser.add_argument(
             "--device", default="cpu", metavar="NAME", help="cpu (the default) or cuda"

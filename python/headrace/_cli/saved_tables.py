@@ -33,8 +33,8 @@ class SavedTables:
     """
 
     def __init__(self, place: str) -> None:
-        self._run = RunFolder(place)
-        self.storage, self.name = self._run.storage, self._run.name
+        self.run = RunFolder(place)
+        self.storage, self.name = self.run.storage, self.run.name
         self._is_local = isinstance(self.storage, LocalStorage)
         self._names = self.storage.names()
         self.is_model = bool({RUN_FILE, EXPORT_FILE, MARKER} & {*self._names})
@@ -60,7 +60,7 @@ class SavedTables:
     def config(self) -> Config | None:
         """The schema, unless the tables were trained from Python."""
         if RUN_FILE in self._names:
-            stored, version = self._run.config()
+            stored, version = self.run.config()
             return None if stored is None else stored_config(stored, version)
         if text := self.storage.read(EXPORT_FILE):
             content = unseal(f"{self.name}/{EXPORT_FILE}", text, FORMAT, VERSION)
@@ -70,7 +70,7 @@ class SavedTables:
     def current(self) -> list[str]:
         """The saves that the model consists of: one for each of its sets of tables."""
         if RUN_FILE in self._names or MARKER in self._names:
-            return _saves_of(self._run.model())
+            return _saves_of(self.run.model())
         if MANIFEST in self._names:
             return [""]
         if "tables" in self._names and MANIFEST in self.storage.names("tables"):
@@ -90,7 +90,7 @@ class SavedTables:
         if RUN_FILE not in self._names:
             return self.require_current()
         names = [MODEL] if MARKER in self.storage.names(MODEL) else []
-        names += self._run.checkpoints()
+        names += self.run.checkpoints()
         return [save for name in names for save in _saves_of(Checkpoint(self.storage, name))]
 
     def relatives(self) -> tuple[list[str], list[str]]:
@@ -153,7 +153,7 @@ class SavedTables:
         with self.storage.claim():
             self._names = self.storage.names()
             if RUN_FILE in self._names:
-                whole = self._run.checkpoints()
+                whole = self.run.checkpoints()
                 for name in self.storage.names(CHECKPOINTS):
                     path = f"{CHECKPOINTS}/{name}"
                     if name.lstrip(".").startswith("step-") and path not in whole:

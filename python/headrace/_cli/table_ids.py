@@ -19,6 +19,7 @@ from headrace._data.source import Source
 from headrace._errors import DataError
 from headrace._recipe.config import Config
 from headrace._recipe.fields import ModelField, feature_field
+from headrace._recipe.sides import both_sides
 from headrace._recipe.tables import Lookups, Wants, table_of
 
 Ids = NDArray[np.int64]
@@ -36,6 +37,7 @@ class IdSpace:
     """
 
     def __init__(self, name: str, saved: Collection[str], config: Config | None) -> None:
+        config = config and both_sides(config)
         features = config.features if config else {}
         owners = {table: table for table in saved}
         by_feature: dict[str, str] = {}

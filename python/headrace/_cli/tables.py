@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from headrace import _core
+from headrace._cli.erase_items import erase_items
 from headrace._cli.parquet_output import parquet_output
 from headrace._cli.saved_tables import SavedTables
 from headrace._cli.table_ids import (
@@ -29,6 +30,7 @@ from headrace._embedding.config import Table
 from headrace._embedding.embeddings import Embeddings
 from headrace._embedding.manifest import read_manifest
 from headrace._errors import ConfigError, DataError
+from headrace._recipe.tables import table_of
 from headrace._storage.storage import LocalStorage
 from headrace._storage.stores import without_secrets
 
@@ -106,23 +108,31 @@ def erase(arguments: Namespace) -> None:
     saved.require_current()
     with contextlib.ExitStack() as stack:
         stack.enter_context(saved.claim())
-        declared = _declared(saved)
-        space = IdSpace(arguments.table, declared, saved.config())
-        shares_rows = any(declared[table].fixed_rows for table in space.tables)
+        declared, config = _declared(saved), saved.config()
+        # An export has its items even if it has left out their table.
+        item_tables = [table_of(config.target, config)] if config and config.target else []
+        space = IdSpace(arguments.table, dict.fromkeys([*declared, *item_tables]), config)
+        tables = [table for table in space.tables if table in declared]
+        shares_rows = any(declared[table].fixed_rows for table in tables)
         ids = np.concatenate([np.empty(0, np.int64), *ids_to_erase(arguments, space, shares_rows)])
         parents, deltas = ([SavedTables(x) for x in each] for each in saved.relatives())
         for other in (*parents, *deltas):
             stack.enter_context(other.claim())
-        erased: dict[str, set[int]] = {table: set() for table in space.tables}
+        erased: dict[str, set[int]] = {table: set() for table in tables}
+        items: set[int] = set()
 
         def change(manifest: _core.TableManifest, table: str) -> None:
-            erased[table].update(_core.erase_saved_rows(manifest, table, ids))
+            erased.setdefault(table, set()).update(_core.erase_saved_rows(manifest, table, ids))
 
         for place in (*parents, saved, *deltas):
+            if space.table in item_tables:
+                items.update(erase_items(place, ids).tolist())
             for save in place.all_versions():
                 place.edit(save, space.tables, change)
     for table, found in erased.items():
         print(f'Erased {len(found):,} rows from table "{table}"')
+    if space.table in item_tables:
+        print(f"Removed {len(items):,} items from those that are recommended")
     for other in (*parents, *deltas):
         print(f"That includes {other.name}, a save of the same chain")
     for cross in space.crosses:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from headrace._cli.saved_tables import SavedTables
 from headrace._distributed.group import current_group
 from headrace._train.checkpoint import Checkpoint
 from headrace._train.run_folder import CHECKPOINTS, RunFolder
@@ -25,3 +26,9 @@ class TrainedRun(RunFolder):
 
     def model(self) -> Checkpoint:
         return self._model
+
+
+def retrieval_target(place: str) -> str | None:
+    """The item column, if a run or an export of a retrieval model is there."""
+    config = SavedTables(place).config()
+    return None if config is None else config.target

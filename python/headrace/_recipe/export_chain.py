@@ -34,8 +34,8 @@ class Link:
         content: That of its export.json.
     """
 
-    def __init__(self, place: StrPath) -> None:
-        self.storage = open_storage(place)
+    def __init__(self, place: StrPath | Storage) -> None:
+        self.storage = place if isinstance(place, Storage) else open_storage(place)
         self.name, self.tables = self.storage.name, self.storage.local / TABLES
         where, text = f"{self.name}/{EXPORT_FILE}", self.read(EXPORT_FILE)
         self.content: dict[str, Any] = unseal(where, text, FORMAT, VERSION)

@@ -28,10 +28,11 @@ from headrace._recipe.export_chain import (
     path_to_parent,
     read_chain,
 )
+from headrace._recipe.export_items import StoredItems, encode_items, read_items
 from headrace._recipe.export_schema import export_schema
 from headrace._recipe.migrate import stored_config
 from headrace._recipe.module_schema import ModuleSchema
-from headrace._recipe.tables import Wants
+from headrace._recipe.tables import Lookups, Wants
 from headrace._storage.durable import sync
 from headrace._storage.interface import Storage, reporting
 from headrace._storage.sealed import altered, checksum, seal
@@ -39,6 +40,7 @@ from headrace._storage.storage import LocalStorage
 
 MODEL_FILE = "model.onnx"
 _SERVING_KEYS = ("preset", "csv", "labels", "weight", "group", "features", "unused", "model")
+_RETRIEVAL_KEYS = ("target", "history", "item_features")
 
 
 class Export(NamedTuple):
@@ -47,6 +49,8 @@ class Export(NamedTuple):
     model: bytes
     module: ModuleSchema | None = None
     """Set for a model that was written in Python. ``config`` is then empty."""
+    items: StoredItems | None = None
+    """Set for a retrieval model, whose ``model`` gives the user's vector."""
 
 
 @dataclass(frozen=True)
@@ -96,21 +100,28 @@ def rewrite_export(storage: Storage, source: Link, dtype: Any, parent: StrPath |
         )
 
 
-def _frozen_tables(folders: Sequence[Path], dtype: Any) -> Embeddings:
+def _frozen_tables(export: Export, folders: Sequence[Path], dtype: Any) -> Embeddings:
     manifest = read_manifest(folders[-1])
+    tables, features = manifest.declared_tables(), manifest.declared_features()
+    if export.items is not None:
+        # What only the item's side reads is already in the items' vectors.
+        lookups = Lookups(export.config, export.wants)
+        features = {name: features[name] for name in lookups.vectors | lookups.sequences}
+        tables = {feature.table: tables[feature.table] for feature in features.values()}
     frozen = {
         name: replace(table, frozen=True, dtype=dtype or table.dtype)
-        for name, table in manifest.declared_tables().items()
+        for name, table in tables.items()
     }
-    embeddings = Embeddings(frozen, manifest.declared_features(), manifest.seed, sharded=False)
-    embeddings.load(folders, optimizer_state=False)
+    embeddings = Embeddings(frozen, features, manifest.seed, sharded=False)
+    embeddings.load(folders, optimizer_state=False, partial=export.items is not None)
     return embeddings
 
 
 def _describe(export: Export) -> dict[str, Any]:
     stored = export.config.stored()
+    keys = _SERVING_KEYS if export.items is None else _SERVING_KEYS + _RETRIEVAL_KEYS
     content: dict[str, Any] = {
-        "config": {key: stored[key] for key in _SERVING_KEYS},
+        "config": {key: stored[key] for key in keys},
         "wants": export.wants._asdict(),
         "model": checksum(export.model),
     }
@@ -129,15 +140,21 @@ def _write(
 ) -> int:
     content, link = _describe(export), None
     if parent is None:
-        embeddings = _frozen_tables(tables, dtype)
+        embeddings = _frozen_tables(export, tables, dtype)
     else:
         older = Link(parent)
         link = _core.ParentLink(older.manifest.id, path_to_parent(storage, older))
         mapped, dtype = map_chain(older), dtype or older.content.get("dtype")
-        embeddings = _frozen_tables(tables, dtype)
+        embeddings = _frozen_tables(export, tables, dtype)
         embeddings._files.track_changes_since(mapped.embeddings._files)
         content["parent"] = mapped.checksum
     content["dtype"] = dtype
+    files: dict[str, bytes | memoryview] = {MODEL_FILE: export.model}
+    if export.items is not None:
+        content["items"], item_bytes = encode_items(export.items)
+        files[content["items"]] = item_bytes
+    # A store gets them in this order.
+    files[EXPORT_FILE] = seal(FORMAT, VERSION, content)
     folder = Path(os.path.realpath(storage.local))
     with reporting(f"cannot write {storage.name}"):
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -146,30 +163,27 @@ def _write(
             (draft / TABLES).mkdir(parents=True)
             manifest, _ = embeddings._files.write_parts(draft / TABLES, link, save_id=save_id)
             manifest.commit()
-            for name, data in (
-                (MODEL_FILE, export.model),
-                (EXPORT_FILE, seal(FORMAT, VERSION, content)),
-            ):
+            for name, data in files.items():
                 (draft / name).write_bytes(data)
                 sync(draft / name)
             sync(draft)
             os.replace(draft, folder)
         sync(folder.parent)
     if not isinstance(storage, LocalStorage):
-        _send(storage)
+        _send(storage, list(files))
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
-def _send(storage: Storage) -> None:
+def _send(storage: Storage, files: list[str]) -> None:
     with storage.claim():
         if storage.names():
             raise ConfigError(f"another job has written {storage.name}. Choose another --output.")
         try:
             storage.publish(TABLES)
-            storage.send([MODEL_FILE, EXPORT_FILE])
+            storage.send(files)
         except BaseException:
             with contextlib.suppress(CheckpointError):
-                for name in (EXPORT_FILE, MODEL_FILE, TABLES):
+                for name in (*reversed(files), TABLES):
                     storage.remove(name)
             raise
 
@@ -183,4 +197,5 @@ def read_export(link: Link) -> Export:
         Wants(**content["wants"]),
         model,
         ModuleSchema.from_stored(content["module"]) if "module" in content else None,
+        read_items(link),
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,13 @@ if TYPE_CHECKING:
     from headrace._recipe.export_folder import OpenExport
 
 Scores = dict[str, NDArray[np.float32]]
+
+
+class Recommendations(TypedDict):
+    """For each row, its items as the data spelt them, best first, and their scores."""
+
+    items: list[list[Any]]
+    scores: list[list[float]]
 
 
 class Column(NamedTuple):

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from headrace._arguments import StrPath
 from headrace._errors import ConfigError
-from headrace._serve.loaded_model import Column, IdCounts, LoadedModel, Scores
+from headrace._serve.loaded_model import Column, IdCounts, LoadedModel, Recommendations, Scores
 
 if TYPE_CHECKING:
     from headrace._evaluation.scorer import Scorer
+    from headrace._serve.retrieval_model import RetrievalModel
 
 
 def load_model(folder: StrPath, threads: int | None, previous: LoadedModel | None) -> LoadedModel:
@@ -18,15 +19,18 @@ def load_model(folder: StrPath, threads: int | None, previous: LoadedModel | Non
     from headrace._recipe.export_folder import open_export
     from headrace._serve.module_model import ModuleModel
     from headrace._serve.recipe_model import RecipeModel
+    from headrace._serve.retrieval_model import RetrievalModel
 
     opened = open_export(folder, threads=threads, previous=previous.opened if previous else None)
     if opened.export.module is not None:
         return ModuleModel(opened, opened.export.module, threads)
+    if opened.export.items is not None:
+        return RetrievalModel(opened, opened.export.items, threads)
     return RecipeModel(opened, threads)
 
 
 class Predictor:
-    """Scores raw rows with an exported model, through ONNX Runtime and without PyTorch.
+    """Scores raw rows with an exported model, or recommends items for them, without PyTorch.
 
     The tables stay in their files, memory-mapped. Any number of threads may call any method.
     ``copy.copy`` gives a predictor that shares the loaded model, and is updated by itself.
@@ -58,6 +62,11 @@ class Predictor:
         return list(self._model.labels)
 
     @property
+    def target(self) -> str | None:
+        """The item column of a retrieval model, which can ``recommend`` and has no labels."""
+        return self._model.opened.export.config.target
+
+    @property
     def columns(self) -> Mapping[str, Column]:
         """The columns that the model reads, each with its ``kind`` and whether it has ``lists``."""
         return self._model.columns
@@ -76,6 +85,16 @@ class Predictor:
         """
         return self._model.predict(rows, context, None)
 
+    def recommend(self, rows: Any, k: int = 10, *, allow_seen: bool = False) -> Recommendations:
+        """A retrieval model's best ``items`` for each row, best first, and their ``scores``.
+
+        Args:
+            rows: As for ``predict``. They need no target column.
+            k: From 1 to 1,000. A row gets fewer only if fewer items are left.
+            allow_seen: Whether a row may get the items of its own history.
+        """
+        return self._retriever().recommend(rows, k, None, allow_seen=allow_seen)
+
     def update(self, folder: StrPath) -> None:
         """Takes another export, whole or not at all. Calls in flight finish on the old one."""
         with self._updating:
@@ -88,12 +107,22 @@ class Predictor:
         counts: dict[str, IdCounts] = {}
         return self._model.predict(rows, context, counts), counts
 
+    def _retriever(self) -> RetrievalModel:
+        from headrace._serve.retrieval_model import RetrievalModel
+
+        if not isinstance(model := self._model, RetrievalModel):
+            raise ConfigError(
+                "this is not a retrieval model, so it has no items to choose among. Score rows "
+                "with Predictor.predict or POST /predict, or train a model with --target."
+            )
+        return model
+
     def _scorer(self) -> Scorer:
         from headrace._evaluation.scorer import Scorer
         from headrace._serve.recipe_model import RecipeModel
 
         model = self._model
-        if not isinstance(model, RecipeModel):
+        if not isinstance(model, RecipeModel) or not model.labels:
             raise ConfigError("this export has no labels to evaluate on. Score it with Predictor.")
         export = model.opened.export
         return Scorer(export.config, export.wants, model.opened.embeddings, model.score)

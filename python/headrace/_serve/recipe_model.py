@@ -20,7 +20,7 @@ from headrace._recipe.export_schema import export_schema
 from headrace._recipe.fields import ModelField
 from headrace._serve.loaded_model import Column, IdCounts, Scores, open_session
 
-_BATCH_ROWS = 2048
+BATCH_ROWS = 2048
 
 _OnCounts = Callable[[list[int], list[int]], None]
 
@@ -31,6 +31,7 @@ class RecipeModel:
     def __init__(self, opened: OpenExport, threads: int | None) -> None:
         export = opened.export
         self.opened, self.labels = opened, tuple(export.config.labels)
+        self._width = len(self.labels)
         self.encoder, self._threads = Encoder(export.config, export.wants), threads
         self.columns = MappingProxyType(_columns_of(self.encoder))
         self._session = open_session(export.model, threads)
@@ -40,7 +41,7 @@ class RecipeModel:
             json.dumps(export_schema(export.config, export.wants)),
             opened.embeddings._native,
             self._inputs,
-            _BATCH_ROWS,
+            BATCH_ROWS,
             functools.partial(self._session.run, [self._session.get_outputs()[0].name]),
             requests.to_plain,
             requests.as_list,
@@ -50,21 +51,25 @@ class RecipeModel:
     def predict(
         self, rows: Any, context: Mapping[str, Any] | None, counts: dict[str, IdCounts] | None
     ) -> Scores:
+        scores = self._outputs(rows, context, counts)
+        return {name: scores[:, index].copy() for index, name in enumerate(self.labels)}
+
+    def _outputs(
+        self, rows: Any, context: Mapping[str, Any] | None, counts: dict[str, IdCounts] | None
+    ) -> NDArray[np.float32]:
         on_counts = None if counts is None else functools.partial(self._add_counts, counts)
         outputs = self._native.score(rows, context, False, on_counts)
         if outputs is None:
             outputs = self._match_and_score(rows, context, on_counts)
         if len(outputs) == 1:
-            [[scores]] = outputs
-        else:
-            none = np.empty((0, len(self.labels)), np.float32)
-            scores = np.concatenate([none, *(part for [part] in outputs)])
-        return {name: scores[:, index].copy() for index, name in enumerate(self.labels)}
+            return np.asarray(outputs[0][0])
+        none = np.empty((0, self._width), np.float32)
+        return np.concatenate([none, *(part for [part] in outputs)])
 
     def score(self, batch: Mapping[str, Any]) -> NDArray[np.float32]:
         """``[rows, labels]`` for encoded columns, which evaluation may have permuted."""
         if len(batch[NUMBERS]) == 0:
-            return np.empty((0, len(self.labels)), np.float32)
+            return np.empty((0, self._width), np.float32)
         found = self.opened.embeddings.lookup(batch, training=False)
         inputs: dict[str, Any] = {"numbers": batch[NUMBERS], "packed": found.packed}
         for index, name in enumerate(self.encoder.sequences):
@@ -94,7 +99,7 @@ class RecipeModel:
         for batch in open_with_or_without_labels(
             config,
             source,
-            _BATCH_ROWS,
+            BATCH_ROWS,
             labelled=False,
             fields=[*(x for x in fields if x.source_column not in shared), *probes.values()],
             memory_limit=config.training.memory_limit,

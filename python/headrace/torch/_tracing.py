@@ -23,6 +23,7 @@ class Scores(nn.Module):
     """A model on a list of tensors, ending in the scores themselves.
 
     ``compute`` gives the model's outputs, and ``model`` holds the parameters that it uses.
+    Without labels, the outputs are a user's vector, which stays as it is.
     """
 
     def __init__(
@@ -32,6 +33,8 @@ class Scores(nn.Module):
         self.model, self._compute, self._labels = model, compute, labels
 
     def forward(self, tensors: list[Tensor]) -> Tensor:
+        if not self._labels:
+            return self._compute(tensors)
         outputs = self._compute(tensors).reshape(-1, len(self._labels))
         columns = [
             outputs[:, index].sigmoid()

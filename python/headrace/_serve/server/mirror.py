@@ -11,6 +11,7 @@ from pathlib import Path
 from headrace._errors import CheckpointError, ConfigError
 from headrace._recipe.export_chain import EXPORT_FILE, Link, MappedChain, fetched, read_chain
 from headrace._recipe.export_folder import MODEL_FILE
+from headrace._recipe.export_items import items_file
 from headrace._storage.durable import locked
 from headrace._storage.interface import reporting
 
@@ -60,7 +61,7 @@ class Mirror:
 
 
 def _fetch(link: Link, path: Path) -> None:
-    link.storage.fetch([EXPORT_FILE, MODEL_FILE])
+    link.storage.fetch(filter(None, [EXPORT_FILE, MODEL_FILE, items_file(link)]))
     with fetched([link]), reporting(f"cannot copy {link.name}"):
         link.storage.local.rename(path)
 

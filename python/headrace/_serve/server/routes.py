@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from headrace._recipe.item_search import checked_k
 from headrace._serve.server import inference_protocol
 from headrace._serve.server.messages import Refusal, Request, Response, json_response, parse_json
 from headrace._serve.server.service import Query, Route, Routes, Service, checked_query
 from headrace._serve.server.settings import Limits
 
-_PREDICT_KEYS = frozenset(("rows", "context"))
 _PROMETHEUS_TEXT = ((b"content-type", b"text/plain; version=0.0.4; charset=utf-8"),)
 
 
@@ -16,6 +18,7 @@ def all_routes(name: str) -> Routes:
     live, ready = Route("health", "GET", _live, True), Route("ready", "GET", _ready, True)
     return {
         "/predict": Route("predict", "POST", _predict),
+        "/recommend": Route("recommend", "POST", _recommend),
         "/metrics": Route("metrics", "GET", _metrics),
         "/health": live,
         "/ready": ready,
@@ -28,13 +31,18 @@ def all_routes(name: str) -> Routes:
     }
 
 
-def _parse_predict(request: Request, limits: Limits) -> Query:
+def _parse_body(request: Request, *optional: str) -> dict[str, Any]:
     content = parse_json(request.body, "the body")
     if not isinstance(content, dict) or "rows" not in content:
         raise Refusal('the body must be an object such as {"rows": [{"item_id": 7}]}.')
-    if not content.keys() <= _PREDICT_KEYS:
-        unknown = min(content.keys() - _PREDICT_KEYS)
-        raise Refusal(f'the body may have "rows" and "context", but not "{unknown}".')
+    if unknown := content.keys() - {"rows", *optional}:
+        known = '" and "'.join(("rows", *optional))
+        raise Refusal(f'the body may have "{known}", but not "{min(unknown)}".')
+    return content
+
+
+def _parse_predict(request: Request, limits: Limits) -> Query:
+    content = _parse_body(request, "context")
     return checked_query(content["rows"], content.get("context"), request, limits)
 
 
@@ -42,6 +50,27 @@ async def _predict(service: Service, request: Request) -> Response:
     scores = await service.score(request, await service.parse(_parse_predict, request))
     lists = {label: values.tolist() for label, values in scores.items()}
     return json_response({"scores": lists, "version": request.version.name})
+
+
+def _parse_recommend(request: Request, limits: Limits) -> tuple[Query, int, bool]:
+    content = _parse_body(request, "k", "allow_seen")
+    query = checked_query(content["rows"], None, request, limits)
+    k, allow_seen = checked_k(content.get("k", 10)), content.get("allow_seen", False)
+    if not isinstance(allow_seen, bool):
+        raise Refusal('"allow_seen" must be true or false.')
+    if query.size * k > limits.items:
+        raise Refusal(
+            f"the request asks for {query.size * k:,} items, and the limit is {limits.items:,}. "
+            "Send fewer rows at a time, or start the server with a higher --max-rows.",
+            413,
+        )
+    return query, k, allow_seen
+
+
+async def _recommend(service: Service, request: Request) -> Response:
+    query, k, allow_seen = await service.parse(_parse_recommend, request)
+    found = await service.recommend(request, query, k, allow_seen=allow_seen)
+    return json_response({**found, "version": request.version.name})
 
 
 async def _metrics(service: Service, request: Request) -> Response:

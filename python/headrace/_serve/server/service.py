@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic_core import to_json
 
 from headrace import _core
-from headrace._serve.loaded_model import Scores
+from headrace._serve.loaded_model import IdCounts, Recommendations, Scores
 from headrace._serve.server.messages import Refusal, Request, Response
 from headrace._serve.server.metrics import Metrics
 from headrace._serve.server.settings import Limits, Settings
@@ -108,16 +108,32 @@ class Service:
         predict = request.version.predictor._predict_counting
         is_tiny = query.size <= _INLINE_ROWS and len(request.body) <= _INLINE_BYTES
         if crosses := request.version.list_crosses:
-            combinations = await self.in_thread(crosses.most_combinations, *query)
-            if combinations > (limit := self.settings.limits.body_bytes):
-                raise Refusal(
-                    f"a cross of lists would have {combinations:,} combinations, and the limit is "
-                    f"{limit:,}. Send fewer rows or shorter lists.",
-                    413,
-                )
+            await self._require_small_crosses(request, query)
         if is_tiny and not crosses:
             scores, counts = predict(query.rows, query.context)
         else:
             scores, counts = await self.in_thread(predict, query.rows, query.context)
         self.metrics.record_scores(query.size, counts)
         return scores
+
+    async def recommend(
+        self, request: Request, query: Query, k: int, *, allow_seen: bool
+    ) -> Recommendations:
+        model = request.version.predictor._retriever()
+        if request.version.list_crosses:
+            await self._require_small_crosses(request, query)
+        counts: dict[str, IdCounts] = {}
+        found = await self.in_thread(
+            lambda: model.recommend(query.rows, k, counts, allow_seen=allow_seen)
+        )
+        self.metrics.record_scores(query.size, counts)
+        return found
+
+    async def _require_small_crosses(self, request: Request, query: Query) -> None:
+        combinations = await self.in_thread(request.version.list_crosses.most_combinations, *query)
+        if combinations > (limit := self.settings.limits.body_bytes):
+            raise Refusal(
+                f"a cross of lists would have {combinations:,} combinations, and the limit is "
+                f"{limit:,}. Send fewer rows or shorter lists.",
+                413,
+            )

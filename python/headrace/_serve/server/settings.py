@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from headrace._recipe.item_search import MAX_K
+
 # The context's bytes, times the rows that share it, may be this many times the limit on a body.
 _CONTEXT_FACTOR = 8
+# An answer may hold this many recommended items for each row of the limit.
+_ITEMS_PER_ROW = 10
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,11 @@ class Limits:
     def context_bytes(self) -> int:
         """For the context as JSON, times the rows."""
         return _CONTEXT_FACTOR * self.body_bytes
+
+    @property
+    def items(self) -> int:
+        """For ``k`` times the rows. One row may always have any ``k``."""
+        return max(_ITEMS_PER_ROW * self.rows, MAX_K)
 
 
 @dataclass(frozen=True)

@@ -142,8 +142,9 @@ class Versions:
                 predictor = copy.copy(previous)
                 predictor.update(place)
         # The first call is slow, and shows whether the dense model runs. A model may refuse nulls.
+        call = predictor.predict if predictor.target is None else predictor.recommend
         with contextlib.suppress(DataError):
-            predictor.predict([dict.fromkeys(predictor.columns)])
+            call([dict.fromkeys(predictor.columns)])
         return Version(name, predictor, ListCrosses(predictor))
 
     def _files(self, name: str) -> list[tuple[str, int | None, int | None]]:
