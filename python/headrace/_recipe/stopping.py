@@ -13,7 +13,9 @@ _MAX_PRODUCT_GAIN = 14.0
 _MAX_EPOCHS = 100
 _PATIENCE = 3
 # A validation figure that improves by less than this share has not improved.
-MIN_GAIN = 2e-4
+_MIN_GAIN = 2e-4
+# Recall and NDCG are noisier than a loss, and creep up for dozens of epochs.
+_MIN_RETRIEVAL_GAIN = 1e-2
 _HOLDOUT_PERIODS = (10, 20)
 _ENOUGH_HELD_OUT_ROWS = 1500
 _MAX_HELD_OUT_ROWS = 50_000
@@ -65,6 +67,12 @@ def _stopping(config: Config, rows: int) -> Stopping | None:
     shortest, usual = _HOLDOUT_PERIODS
     period = max(shortest, min(usual, rows // _ENOUGH_HELD_OUT_ROWS), rows // _MAX_HELD_OUT_ROWS)
     return Stopping(max_epochs=_MAX_EPOCHS, patience=_PATIENCE, holdout=period)
+
+
+def min_gain_of(config: Config) -> float:
+    if config.training.stopping is None:
+        return 0
+    return _MIN_GAIN if config.target is None else _MIN_RETRIEVAL_GAIN
 
 
 def describe_stopping(config: Config) -> str | None:

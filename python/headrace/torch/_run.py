@@ -25,7 +25,7 @@ from headrace._recipe.joint_index import index_jointly
 from headrace._recipe.resume import continued, leaves
 from headrace._recipe.saved_snapshots import at_saved_snapshots
 from headrace._recipe.sides import both_sides
-from headrace._recipe.stopping import MIN_GAIN, describe_stopping
+from headrace._recipe.stopping import describe_stopping, min_gain_of
 from headrace._train.checkpoint import Checkpoint
 from headrace._train.held_out import require_held_out_from
 from headrace._train.loop import load_position, regains_patience
@@ -141,7 +141,7 @@ def run_training(asked: Config, *, resume: bool = False) -> dict[str, Any]:
             validation=validation,
             **settings.model_dump(include={"validate_every", "monitor", "recount", "restore_best"}),
             patience=settings.patience_limit,
-            min_gain=0 if settings.stopping is None else MIN_GAIN,
+            min_gain=min_gain_of(config),
             output=run,
             checkpoints=Checkpoints(**config.checkpoints.model_dump()),
             resume=True,

@@ -88,6 +88,8 @@ class ItemTower(BuiltInModel):
         others = shape.width - shape.dim
         self.deep = MLP([others, 2 * shape.dim], shape.dim) if others else None
         if self.deep is not None:
+            # A bias that all items share changes no softmax, so only rounding errors would move it.
+            self.deep[-1].bias = None
             for parameter in (self.deep[0].bias, *self.deep[-1].parameters()):
                 nn.init.zeros_(parameter)
 
