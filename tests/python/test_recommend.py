@@ -9,6 +9,7 @@ import sys
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
 
@@ -244,3 +245,21 @@ def test_the_server_recommends_under_its_limits(manual, tmp_path):
 
         shutil.copytree(manual / "ranking", tmp_path / "draft").rename(tmp_path / "2")
         eventually(lambda: server.request("/recommend", {"rows": ROWS})[0] == 400)
+
+
+def test_a_chain_in_s3_is_erased_from_and_served(towers, bucket, cli, monkeypatch):
+    store, variables = bucket
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    rows = [{"user": 3, "age": 0.5}]
+    [[best, *rest]] = hr.Predictor(towers / "export").recommend(rows)["items"]
+    cli("export", towers / "export", "--output", "s3://models/1")
+    cli("export", towers / "export", "--output", "s3://models/2", "--parent", "s3://models/1")
+    cli("tables", "erase", "s3://models/2", "--table", "item", "--ids", best)
+
+    assert hr.Predictor("s3://models/1").recommend(rows, 9)["items"] == [rest]
+    files = store.get_file_info(pyarrow.fs.FileSelector("models", recursive=True))
+    assert sum("items-" in file.path for file in files) == 2
+    with serving("s3://models", "--workers", 2, **variables) as server:
+        _, answer = server.request("/recommend", {"rows": rows, "k": 9})
+    assert (answer["items"], answer["version"]) == ([rest], "2")

@@ -11,7 +11,6 @@ from pathlib import Path
 import pyarrow.fs
 import pytest
 import torch
-from moto.server import ThreadedMotoServer
 
 import headrace as hr
 import headrace.torch
@@ -146,33 +145,6 @@ def test_sigterm_drains(workers, tmp_path):
         assert server.process.wait(60) == 0
         assert server.log() == ""
     assert not list(tmp_path.glob("headrace-*"))
-
-
-@pytest.fixture
-def bucket():
-    """A file system with the bucket "models", and the variables that lead to it."""
-    moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    moto.start()
-    endpoint = f"http://127.0.0.1:{moto.get_host_and_port()[1]}"
-    store = pyarrow.fs.S3FileSystem(
-        access_key="dummy",
-        secret_key="dummy",
-        region="us-east-1",
-        endpoint_override=endpoint,
-        allow_bucket_creation=True,
-    )
-    store.create_dir("models")
-    variables = {
-        "AWS_ENDPOINT_URL": endpoint,
-        "AWS_ENDPOINT_URL_S3": endpoint,
-        "AWS_REGION": "us-east-1",
-        "AWS_ACCESS_KEY_ID": "dummy",
-        "AWS_SECRET_ACCESS_KEY": "dummy",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "no_proxy": "127.0.0.1",
-    }
-    yield store, variables
-    moto.stop()
 
 
 def test_workers_share_one_copy_of_a_chain_in_s3(bucket, cli, tmp_path):

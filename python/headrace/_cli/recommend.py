@@ -97,10 +97,9 @@ def _open(place: str, device: str) -> tuple[Retriever | RetrievalModel, TrainedR
 
 def _gathered(hits: Hits, group: Group) -> Hits:
     """All workers' hits on the first, and none on the others."""
-    positions, scores = (
-        np.frombuffer(b"".join(group.send("recommend", {0: part.tobytes()})), part.dtype).reshape(
-            -1, part.shape[1]
-        )
-        for part in hits
+    k = hits.positions.shape[1]
+    positions, scores = (b"".join(group.send("recommend", {0: part.tobytes()})) for part in hits)
+    return Hits(
+        np.frombuffer(positions, np.int64).reshape(-1, k),
+        np.frombuffer(scores, np.float32).reshape(-1, k),
     )
-    return Hits(positions, scores)

@@ -40,6 +40,6 @@ def top_items(
         candidates: For each row, the only positions to score, among which -1 is none.
     """
     hits = Hits(np.empty((len(users), k), np.int64), np.empty((len(users), k), np.float32))
-    lists = (_NONE, _NONE) if seen is None else (seen.values, seen.offsets[0])
-    _core.top_items(users, vectors, ids, *lists, candidates, threads, *hits)
+    seen_ids, offsets = (_NONE, _NONE) if seen is None else (seen.values, seen.offsets[0])
+    _core.top_items(users, vectors, ids, seen_ids, offsets, candidates, threads, *hits)
     return hits

@@ -85,7 +85,8 @@ def erase_items(link: Link, ids: Integers) -> Integers:
     storage, content, (items, clustering) = link.storage, dict(link.content), stored
     is_kept = ~np.isin(items.ids, ids)
     if not is_kept.all():
-        kept = Items(items.names.filter(is_kept), *(column[is_kept] for column in items[1:]))
+        names, counts = items.names.filter(is_kept), items.counts[is_kept]
+        kept = Items(names, items.ids[is_kept], counts, items.vectors[is_kept])
         if clustering is not None:
             lists = clustering.lists[is_kept]
             # The centroid of a list that is left empty may be an erased item's own vector.

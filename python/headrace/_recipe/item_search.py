@@ -10,6 +10,7 @@ import pyarrow as pa
 from headrace import _core
 from headrace._data.ragged import Ragged
 from headrace._errors import ConfigError
+from headrace._recipe.catalogue import take_rows
 from headrace._recipe.exact_search import Hits, Integers, Vectors, top_items
 from headrace._recipe.item_index import Effort, ItemIndex
 from headrace._train.items import Items
@@ -45,7 +46,8 @@ class ItemSearch:
         levels[~(np.isfinite(users).all(axis=1) & users.any(axis=1))] = len(efforts)
 
         def fill(rows: Integers, effort: Effort | None) -> None:
-            found = self._score(users[rows], _take(seen, rows), k, effort)
+            own = None if seen is None else take_rows(seen, rows)
+            found = self._score(users[rows], own, k, effort)
             hits.positions[rows], hits.scores[rows] = found
 
         for level, effort in enumerate(efforts):
@@ -75,14 +77,3 @@ class ItemSearch:
         return top_items(
             users, vectors, k, self._threads, ids=ids, seen=seen, candidates=candidates
         )
-
-
-def _take(lists: Ragged | None, rows: Integers) -> Ragged | None:
-    """``rows`` are ascending."""
-    if lists is None or len(rows) == len(lists):
-        return lists
-    lengths = np.diff(lists.offsets[0])
-    is_taken = np.zeros(len(lists), bool)
-    is_taken[rows] = True
-    offsets = np.concatenate([[0], lengths[rows].cumsum()])
-    return Ragged._unchecked(lists.values[np.repeat(is_taken, lengths)], (offsets,))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from pydantic_core import PydanticSerializationError
+
 from headrace._recipe.item_search import checked_k
 from headrace._serve.server import inference_protocol
 from headrace._serve.server.messages import Refusal, Request, Response, json_response, parse_json
@@ -70,7 +72,13 @@ def _parse_recommend(request: Request, limits: Limits) -> tuple[Query, int, bool
 async def _recommend(service: Service, request: Request) -> Response:
     query, k, allow_seen = await service.parse(_parse_recommend, request)
     found = await service.recommend(request, query, k, allow_seen=allow_seen)
-    return json_response({**found, "version": request.version.name})
+    try:
+        return json_response({**found, "version": request.version.name})
+    except PydanticSerializationError:
+        raise Refusal(
+            "JSON cannot hold this model's items, which are bytes and not text. Train on them as "
+            "text, such as hexadecimal."
+        ) from None
 
 
 async def _metrics(service: Service, request: Request) -> Response:
