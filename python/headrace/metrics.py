@@ -16,7 +16,19 @@ from headrace._distributed.group import ALONE, Group, current_group
 from headrace._embedding.inputs import as_ids
 from headrace._errors import ConfigError, DataError
 
-__all__ = ["AUC", "GAUC", "RMSE", "Accuracy", "Calibration", "LogLoss", "NormalizedEntropy"]
+__all__ = [
+    "AUC",
+    "GAUC",
+    "MRR",
+    "NDCG",
+    "RMSE",
+    "Accuracy",
+    "Calibration",
+    "GroupedNDCG",
+    "LogLoss",
+    "NormalizedEntropy",
+    "Recall",
+]
 
 _Doubles = NDArray[np.float64]
 
@@ -37,6 +49,36 @@ def _rows(
         _doubles("scores", scores),
         _arguments.optional(_doubles, "weights", weights),
     )
+
+
+def _group_keys(groups: ArrayLike) -> NDArray[np.int64]:
+    keys = np.asarray(groups).reshape(-1)
+    if keys.dtype.kind in "OUST" and keys.size:
+        names, places = np.unique(
+            keys.astype(object) if keys.dtype.kind == "S" else keys.astype(str),
+            return_inverse=True,
+        )
+        hashes = [
+            _core.hash_text(name if isinstance(name, bytes) else name.encode())
+            for name in names.tolist()
+        ]
+        keys = np.array(hashes, np.uint64)[places]
+    return as_ids("groups", keys)
+
+
+def _cutoff(k: int | None) -> int | None:
+    if k is not None and _arguments.integer("k", k) < 1:
+        raise ConfigError(f"k must be at least 1, not {k}.")
+    return None if k is None else int(k)
+
+
+def _gains(name: str, ranks: NDArray[np.int64], k: int | None) -> _Doubles:
+    """What each rank adds to "recall", "ndcg" or "mrr". Rank 0, and any beyond ``k``, is a miss."""
+    hits = (ranks > 0) if k is None else (ranks > 0) & (ranks <= k)
+    places = ranks.clip(min=1)
+    if name == "recall":
+        return hits.astype(np.float64)
+    return np.asarray(hits / (np.log2(places + 1) if name == "ndcg" else places))
 
 
 def _over_workers(group: Group, native: Any, read: Callable[[Any], Any]) -> Any:
@@ -123,21 +165,118 @@ class GAUC(_Metric):
         weights: ArrayLike | None = None,
     ) -> None:
         """Groups are integers or text. On a ``DataError``, no row is added."""
-        keys = np.asarray(groups).reshape(-1)
-        if keys.dtype.kind in "OUST" and keys.size:
-            names, places = np.unique(
-                keys.astype(object) if keys.dtype.kind == "S" else keys.astype(str),
-                return_inverse=True,
-            )
-            hashes = [
-                _core.hash_text(name if isinstance(name, bytes) else name.encode())
-                for name in names.tolist()
-            ]
-            keys = np.array(hashes, np.uint64)[places]
-        self._native.update(_rows(labels, scores, weights), as_ids("groups", keys))
+        self._native.update(_rows(labels, scores, weights), _group_keys(groups))
 
     def _read(self, native: Any) -> Any:
         return native.result(self.weighting == "rows")
+
+
+class GroupedNDCG(_Metric):
+    """The mean NDCG of the groups whose labels differ, over their first ``k`` places or all.
+
+    A label, 0 or more, is its row's gain. Rows with equal scores share their places. A group weighs
+    the mean of its rows' weights, and a row of weight 0 is left out.
+    """
+
+    _kind = _core.GroupedNdcg
+
+    def __init__(self, k: int | None = None) -> None:
+        super().__init__()
+        self.k = _cutoff(k)
+
+    def update(
+        self,
+        labels: ArrayLike,
+        scores: ArrayLike,
+        groups: ArrayLike,
+        weights: ArrayLike | None = None,
+    ) -> None:
+        """Groups are integers or text. On a ``DataError``, no row is added."""
+        self._native.update(_rows(labels, scores, weights), _group_keys(groups))
+
+    def _read(self, native: Any) -> Any:
+        return native.result(self.k)
+
+
+class _RankMetric(_Metric):
+    """The mean of a gain that falls with the rank of each row's one target among all items."""
+
+    _kind = _core.Totals
+    _name: ClassVar[str]
+
+    def __init__(self, k: int | None = None) -> None:
+        super().__init__()
+        self.k = _cutoff(k)
+
+    def update(
+        self, targets: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None
+    ) -> None:
+        """``scores`` is ``[rows, items]``, and a row's target is a column of it, or -1 for a miss.
+
+        Give ``-inf`` to the items to leave out. An item that ties with the target is ahead of it.
+        On a ``DataError``, no row is added.
+        """
+        ranks = _ranks(as_ids("targets", targets).reshape(-1), scores)
+        gains = _gains(self._name, ranks, self.k)
+        self._native.update_regression(_rows(np.ones(len(gains)), gains, weights))
+
+    def merge(self, other: _Metric) -> None:
+        if isinstance(other, _RankMetric) and other.k != self.k:
+            raise ConfigError(f"cannot merge a metric with k={other.k} into one with k={self.k}.")
+        super().merge(other)
+
+    def _read(self, native: Any) -> Any:
+        # Every label is 1, so this is the mean gain.
+        return native.calibration()
+
+
+def _ranks(targets: NDArray[np.int64], scores: Any) -> NDArray[np.int64]:
+    """From 1, or 0 for a miss."""
+    if hasattr(scores, "detach"):
+        scores = (scores.float() if scores.itemsize < 4 else scores).numpy(force=True)
+    try:
+        matrix = np.asarray(scores)
+    except ValueError as error:
+        raise DataError(f"scores must be a matrix of numbers: {error}") from None
+    if not len(targets) and not matrix.size:
+        return targets
+    is_matrix = matrix.ndim == 2 and matrix.size > 0 and matrix.dtype.kind in "biuf"
+    if not is_matrix or len(matrix) != len(targets):
+        raise DataError(
+            f"{len(targets)} targets need scores of the shape [{len(targets)}, items], but these "
+            f"are {matrix.dtype} of the shape {list(matrix.shape)}."
+        )
+    for row in np.flatnonzero((targets < -1) | (targets >= matrix.shape[1])):
+        raise DataError(
+            f"row {row}: the target is {targets[row]}, but must be a column of the scores, from 0 "
+            f"to {matrix.shape[1] - 1}, or -1."
+        )
+    for row in np.flatnonzero(np.isnan(matrix.max(axis=1))):
+        raise DataError(f"row {row}: a score is NaN.")
+    own = matrix[np.arange(len(targets)), targets]
+    ranks = np.count_nonzero(matrix >= own[:, None], axis=1)
+    return np.where((targets >= 0) & (own > -np.inf), ranks, 0)
+
+
+class Recall(_RankMetric):
+    """The share of rows whose target is among the ``k`` best items."""
+
+    _name = "recall"
+
+    def __init__(self, k: int) -> None:
+        super().__init__(_arguments.integer("k", k))
+
+
+class NDCG(_RankMetric):
+    """The mean of ``1 / log2(rank + 1)`` of the targets; 0 for a rank beyond ``k``."""
+
+    _name = "ndcg"
+
+
+class MRR(_RankMetric):
+    """The mean of ``1 / rank`` of the targets; 0 for a rank beyond ``k``."""
+
+    _name = "mrr"
 
 
 class LogLoss(_BinaryMetric):

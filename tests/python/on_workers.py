@@ -269,7 +269,8 @@ def check_a_training_step_takes_six_collectives():
         headrace.torch.Trainer(model, "y").fit(hr.Dataset(rows, 4096), verbose=False)
         counts.append(sum(each.collectives for each in groups) - before)
         assert model.tables.stats()["t"]["evictions"] > 100 * steps
-    if helpers.PLACEMENT in ("", "host"):
+    # Tables that use a GPU, if only for pooling, also exchange their sizes.
+    if not helpers.PLACEMENT:
         assert 0 < counts[2] - counts[1] <= 6 * 16, counts
 
 
@@ -352,6 +353,15 @@ def check_metrics_are_global():
     assert (auc.result(), gauc.result()) == pytest.approx(
         (sklearn.metrics.roc_auc_score(labels, scores), 5 / 9)
     )
+    for metric, columns in {
+        hr.metrics.GroupedNDCG(3): (labels, scores, np.arange(1001) % 50),
+        hr.metrics.MRR(): (labels[:3], scores[:21].reshape(3, 7)),
+    }.items():
+        metric.update(*columns)
+        expected = metric.result(local=True)
+        metric.reset()
+        metric.update(*map(mine, columns))
+        assert metric.result() == pytest.approx(expected)
 
 
 def check_files():

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from scipy import stats
-from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 
 import headrace as hr
 from headrace._cli.main import main
@@ -101,6 +101,10 @@ def test_slices_groups_and_unknown_ids_match_references(evaluate, models):
         assert found["metrics"]["click"]["auc"] == pytest.approx(auc(part), abs=1e-4)
     gauc = sum(auc(part) * part.w.sum() for _, part in rows.groupby(MARKUP)) / rows.w.sum()
     assert result["metrics"]["click"]["gauc"] == pytest.approx(gauc, abs=1e-4)
+    parts = [part for _, part in rows.groupby(MARKUP)]
+    ndcgs = [ndcg_score([part.click], [part.score], k=10) for part in parts]
+    ndcg = np.average(ndcgs, weights=[part.w.mean() for part in parts])
+    assert result["metrics"]["click"]["ndcg@10"] == pytest.approx(ndcg, abs=1e-4)
     unknown = (rows["item"].dropna() >= 20).mean()
     assert result["unknown"] == pytest.approx({"item": unknown, "seen": 0, MARKUP: 0})
 

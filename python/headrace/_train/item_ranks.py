@@ -73,12 +73,3 @@ class PopularityRanks:
                 users, self._vectors, targets, seen.values, *seen.offsets
             )
         return ranks
-
-
-def gains(name: str, ranks: NDArray[np.int64], k: int | None) -> NDArray[np.float64]:
-    """What each rank adds to "recall", "ndcg" or "mrr". Rank 0, and any beyond ``k``, is a miss."""
-    hits = (ranks > 0) if k is None else (ranks > 0) & (ranks <= k)
-    places = ranks.clip(min=1)
-    if name == "recall":
-        return hits.astype(np.float64)
-    return np.asarray(hits / (np.log2(places + 1) if name == "ndcg" else places))

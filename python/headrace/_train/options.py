@@ -10,7 +10,7 @@ from typing import Any, Literal
 from headrace import _arguments, _core
 from headrace._errors import ConfigError
 from headrace._train.labels import Label
-from headrace._train.scores import metric_names
+from headrace._train.scores import is_higher_better, metric_names
 
 
 def at_least(lowest: int, name: str, value: int | None) -> None:
@@ -92,6 +92,6 @@ class Monitor:
         value: float | None = validation["metrics"][label][metric] if label else validation["loss"]
         if value is None:
             return None
-        if metric.partition("@")[0] in ("auc", "gauc", "accuracy", "recall", "ndcg", "mrr"):
+        if is_higher_better(metric):
             return -value
         return abs(value - 1) if metric == "calibration" else value

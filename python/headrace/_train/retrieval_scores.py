@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,9 @@ from headrace import _core
 from headrace._data.ragged import Ragged
 from headrace._distributed.group import Group
 from headrace._errors import DataError
-from headrace._train.item_ranks import Multiply, PopularityRanks, VectorRanks, gains
+from headrace._train.item_ranks import Multiply, PopularityRanks, VectorRanks
 from headrace._train.items import Items, positions_of
+from headrace.metrics import _gains
 
 CUTOFFS = (10, 50)
 
@@ -25,7 +26,83 @@ def retrieval_metrics(cutoffs: Sequence[int]) -> tuple[str, ...]:
 METRICS = retrieval_metrics(CUTOFFS)
 
 
-class RetrievalScorecard:
+def gains_of(metric: str, ranks: NDArray[np.int64]) -> NDArray[np.float64]:
+    name, _, k = metric.partition("@")
+    return _gains(name, ranks, int(k) if k else None)
+
+
+class RankedRows(NamedTuple):
+    """For each row. A rank is from 1, or 0 for a miss. A row without a target has the weight 0."""
+
+    has_target: NDArray[np.bool_]
+    weights: NDArray[np.float64]
+    ranks: NDArray[np.int64]
+    popularity_ranks: NDArray[np.int64]
+    is_repeat: NDArray[np.bool_]
+    is_unknown: NDArray[np.bool_]
+
+    def take(self, rows: NDArray[np.intp]) -> RankedRows:
+        return self._make(each[rows] for each in self)
+
+
+class _Histogram:
+    """The weight of each rank. Whole weights add up exactly, however the rows are split."""
+
+    def __init__(self) -> None:
+        self._ranks, self._weights = np.zeros(0, np.int64), np.zeros(0)
+
+    def add(self, ranks: NDArray[np.int64], weights: NDArray[np.float64]) -> None:
+        self._ranks, places = np.unique(np.append(self._ranks, ranks), return_inverse=True)
+        self._weights = np.bincount(places, np.append(self._weights, weights)).astype(np.float64)
+
+    def means(self, metrics: Sequence[str], group: Group) -> dict[str, float | None]:
+        parts = (group.gather_arrays("ranking targets", x) for x in (self._ranks, self._weights))
+        total = _Histogram()
+        total.add(*map(np.concatenate, parts))
+        if not total._weights.any():
+            return dict.fromkeys(metrics)
+        return {
+            metric: float(np.average(gains_of(metric, total._ranks), weights=total._weights))
+            for metric in metrics
+        }
+
+
+class RankTotals:
+    """The metrics of rows that have been ranked."""
+
+    def __init__(self, target: str, cutoffs: Sequence[int]) -> None:
+        self.rows = 0
+        self._target, self._metrics = target, retrieval_metrics(cutoffs)
+        self._by_model, self._by_popularity = _Histogram(), _Histogram()
+        self._weight = self._repeats = self._unknown = 0.0
+
+    def add(self, rows: RankedRows) -> None:
+        self.rows += int(rows.has_target.sum())
+        self._by_model.add(rows.ranks, rows.weights)
+        self._by_popularity.add(rows.popularity_ranks, rows.weights)
+        self._weight += float(rows.weights.sum())
+        self._repeats += float(rows.weights[rows.is_repeat].sum())
+        self._unknown += float(rows.weights[rows.is_unknown].sum())
+
+    def result(self, group: Group) -> dict[str, Any]:
+        """All workers call it. What is undefined is ``None``.
+
+        "repeats" is the share of the targets that are in their own history, and "unknown_targets"
+        that of the targets outside the catalogue.
+        """
+        own = [self.rows, self._weight, self._repeats, self._unknown]
+        rows, weight, repeats, unknown = group.sum("counting rows", own).tolist()
+        return {
+            "rows": int(rows),
+            "loss": None,
+            "metrics": {self._target: self._by_model.means(self._metrics, group)},
+            "popularity": self._by_popularity.means(self._metrics, group),
+            "repeats": repeats / weight if weight else None,
+            "unknown_targets": unknown / weight if weight else None,
+        }
+
+
+class RetrievalScorecard(RankTotals):
     """Ranks each row's target among all items less those of its history, as ``recommend`` would.
 
     A target outside the catalogue is a miss. So is one in its own history, unless
@@ -41,15 +118,10 @@ class RetrievalScorecard:
         multiply: Multiply | None = None,
         cutoffs: Sequence[int] = CUTOFFS,
     ) -> None:
-        self.rows = 0
-        self._target, self._ids, self._seen_allowed = target, items.ids, seen_allowed
-        self._dim, self._cutoffs = items.vectors.shape[1], cutoffs
+        super().__init__(target, cutoffs)
+        self._ids, self._dim, self._seen_allowed = items.ids, items.vectors.shape[1], seen_allowed
         self._model = VectorRanks(items.vectors, multiply)
         self._popularity = PopularityRanks(items.counts)
-        # The weight of the rows at each rank, by the model and by popularity; 0 holds the misses.
-        # Sums of whole weights are exact, and so do not depend on how the rows are split.
-        self._histograms = np.zeros((2, len(items.ids) + 1))
-        self._repeats = self._unknown = 0.0
 
     def update(
         self,
@@ -57,7 +129,7 @@ class RetrievalScorecard:
         targets: NDArray[np.int64],
         seen: Ragged | None,
         weights: NDArray[Any] | None = None,
-    ) -> None:
+    ) -> RankedRows:
         """``targets`` and ``seen`` hold ids."""
         users = np.ascontiguousarray(user_vectors, np.float32)
         targets, rows = np.asarray(targets), len(targets)
@@ -69,9 +141,7 @@ class RetrievalScorecard:
             )
         if not (np.isfinite(weights) & (weights >= 0)).all():
             raise DataError("weights must be finite and not negative.")
-        counted = targets != _core.MISSING_ID
-        weights = weights * counted
-        positions = positions_of(targets, self._ids)
+        has_target, positions = targets != _core.MISSING_ID, positions_of(targets, self._ids)
         misses, repeats, left_out = positions < 0, np.zeros(rows, bool), None
         if seen is not None:
             ids, offsets = np.asarray(seen.values), np.asarray(seen.offsets[0])
@@ -82,40 +152,13 @@ class RetrievalScorecard:
             if not self._seen_allowed:
                 left_out, misses = Ragged(positions_of(ids, self._ids), offsets), misses | repeats
         known = positions.clip(min=0)
-        ranks = self._model.of(users, known, left_out), self._popularity.of(known, left_out)
-        for histogram, own in zip(self._histograms, ranks, strict=True):
-            np.add.at(histogram, np.where(misses, 0, own), weights)
-        self.rows += int(counted.sum())
-        self._repeats += float(weights[repeats].sum())
-        self._unknown += float(weights[positions < 0].sum())
-
-    def result(self, group: Group) -> dict[str, Any]:
-        """All workers call it. What is undefined is ``None``.
-
-        "repeats" is the share of the targets that are in their own history, and "unknown_targets"
-        that of the targets outside the catalogue.
-        """
-        own = np.concatenate([[self.rows, self._repeats, self._unknown], self._histograms.ravel()])
-        totals = group.sum("ranking the targets", own)
-        rows, repeats, unknown = totals[:3].tolist()
-        model, popularity = totals[3:].reshape(2, -1)
-        weight = float(model.sum())
-        return {
-            "rows": int(rows),
-            "loss": None,
-            "metrics": {self._target: self._metrics(model)},
-            "popularity": self._metrics(popularity),
-            "repeats": repeats / weight if weight else None,
-            "unknown_targets": unknown / weight if weight else None,
-        }
-
-    def _metrics(self, histogram: NDArray[np.float64]) -> dict[str, float | None]:
-        ranks = np.flatnonzero(histogram)
-        weights = histogram[ranks]
-
-        def mean(metric: str) -> float | None:
-            name, _, k = metric.partition("@")
-            values = gains(name, ranks, int(k) if k else None)
-            return float(np.average(values, weights=weights)) if len(ranks) else None
-
-        return {metric: mean(metric) for metric in retrieval_metrics(self._cutoffs)}
+        ranked = RankedRows(
+            has_target,
+            weights * has_target,
+            np.where(misses, 0, self._model.of(users, known, left_out)),
+            np.where(misses, 0, self._popularity.of(known, left_out)),
+            repeats,
+            positions < 0,
+        )
+        self.add(ranked)
+        return ranked

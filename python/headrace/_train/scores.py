@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from headrace import _core
 from headrace._distributed.group import Group
 from headrace._train.labels import Label, Targets
-from headrace.metrics import GAUC, _over_workers, _rows
+from headrace.metrics import _group_keys, _over_workers, _rows
 
 _BANDS = 100
 _TITLES = {
@@ -25,6 +25,7 @@ _TITLES = {
     "ndcg": "NDCG",
     "mrr": "MRR",
 }
+_NDCGS = {"ndcg": None, "ndcg@10": 10}
 _TOTALS = {
     "binary": {
         "logloss": "log_loss",
@@ -38,8 +39,12 @@ _TOTALS = {
 
 
 def metric_names(label: Label, *, grouped: bool) -> list[str]:
-    ranking = ["auc", "gauc"][: 1 + grouped] if label.task == "binary" else []
-    return [*ranking, *_TOTALS[label.task]]
+    aucs = ["auc", "gauc"][: 1 + grouped] if label.task == "binary" else []
+    return [*aucs, *(_NDCGS if grouped else ()), *_TOTALS[label.task]]
+
+
+def is_higher_better(metric: str) -> bool:
+    return metric.partition("@")[0] in ("auc", "gauc", "accuracy", "recall", "ndcg", "mrr")
 
 
 class Scorecard:
@@ -48,7 +53,8 @@ class Scorecard:
         self._labels = labels
         self._totals = [_core.Totals() for _ in labels]
         self._aucs = {label.column: _core.Auc() for label in labels if label.task == "binary"}
-        self._gaucs = {name: GAUC() for name in self._aucs if grouped}
+        self._gaucs = {name: _core.GroupedAuc() for name in self._aucs if grouped}
+        self._ndcgs = {label.column: _core.GroupedNdcg() for label in labels if grouped}
 
     def update(
         self,
@@ -58,17 +64,20 @@ class Scorecard:
     ) -> None:
         """``groups`` has each row's group, and whether it has one."""
         self.rows += len(scores)
+        keys = None if groups is None else _group_keys(groups[0])
         for index, (label, totals) in enumerate(zip(self._labels, self._totals, strict=True)):
             rows = _rows(targets.values[:, index], scores[:, index], targets.weights[:, index])
             if label.task == "regression":
                 totals.update_regression(rows)
+            else:
+                totals.update(rows)
+                self._aucs[label.column].update(rows)
+            if groups is None or keys is None:
                 continue
-            totals.update(rows)
-            self._aucs[label.column].update(rows)
-            if groups is not None:
-                self._gaucs[label.column].update(
-                    rows[0], rows[1], groups[0], targets.weights[:, index] * groups[1]
-                )
+            weights = targets.weights[:, index] * groups[1]
+            self._ndcgs[label.column].update(_rows(rows[0].clip(min=0), rows[1], weights), keys)
+            if label.task == "binary":
+                self._gaucs[label.column].update(_rows(rows[0], rows[1], weights), keys)
 
     def result(self, group: Group) -> tuple[dict[str, Any], dict[str, Any]]:
         """The rows, loss and metrics, with ``None`` for what is undefined; and bands for plots."""
@@ -80,7 +89,9 @@ class Scorecard:
                     group, self._aucs[name], lambda auc: (auc.result(), auc.bands(_BANDS))
                 )
             if gauc := self._gaucs.get(name):
-                values["gauc"] = _over_workers(group, gauc._native, gauc._read)
+                values["gauc"] = _over_workers(group, gauc, lambda auc: auc.result(True))
+            if ndcg := self._ndcgs.get(name):
+                values |= _over_workers(group, ndcg, _read_ndcgs)
             values |= _over_workers(group, totals, partial(_read_totals, label.task))
             loss = (
                 values["logloss"] if label.task == "binary" else (values["rmse"] / label.scale) ** 2
@@ -118,16 +129,24 @@ def _read_totals(task: str, totals: _core.Totals) -> dict[str, float]:
     return {name: getattr(totals, method)() for name, method in _TOTALS[task].items()}
 
 
+def _read_ndcgs(ndcg: _core.GroupedNdcg) -> dict[str, float]:
+    return {name: ndcg.result(k) for name, k in _NDCGS.items()}
+
+
 def defined(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
 
+def with_baseline(figures: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The metrics of each label, and for a retrieval model those of its baseline."""
+    metrics = {prefix + label: values for label, values in figures["metrics"].items()}
+    if "popularity" in figures:
+        metrics["by popularity alone"] = figures["popularity"]
+    return metrics
+
+
 def describe_validation(validation: Mapping[str, Any]) -> str:
-    """A line for each label, and for a retrieval model one for its baseline."""
-    lines = {f"validation of {label}": values for label, values in validation["metrics"].items()}
-    if "popularity" in validation:
-        lines["by popularity alone"] = validation["popularity"]
-    return describe_metrics(lines)
+    return describe_metrics(with_baseline(validation, "validation of "))
 
 
 def describe_misses(figures: Mapping[str, Any]) -> list[str]:
