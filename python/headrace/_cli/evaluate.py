@@ -18,9 +18,11 @@ from headrace._cli.workers import handed_to_workers, say
 from headrace._distributed.group import current_group
 from headrace._distributed.place import rank
 from headrace._errors import ConfigError
-from headrace._evaluation.evaluate import MAX_MODELS, Evaluation, Question, evaluate
+from headrace._evaluation.evaluate import MAX_MODELS, Evaluation, evaluate
+from headrace._evaluation.reading import Question
 from headrace._evaluation.report import render_evaluation
-from headrace._evaluation.scorer import Scorer
+from headrace._evaluation.retrieval import evaluate_retrieval
+from headrace._evaluation.scorer import RetrievalScorer, Scorer
 from headrace._evaluation.tables import differences_table, metrics_table, model_tables
 from headrace._recipe.export_chain import EXPORT_FILE
 from headrace._recipe.joint_index import index_jointly
@@ -30,7 +32,8 @@ from headrace._storage.outputs import require_file_output
 from headrace._storage.storage import open_storage
 from headrace._storage.stores import without_secrets
 from headrace._train.page import Table
-from headrace._train.scores import describe_metrics
+from headrace._train.retrieval_scores import CUTOFFS
+from headrace._train.scores import describe_metrics, with_baseline
 
 
 def run(arguments: Namespace) -> None:
@@ -50,9 +53,16 @@ def run(arguments: Namespace) -> None:
         _shared_column(models, "group") if arguments.group is None else arguments.group,
         arguments.by,
         arguments.importance,
+        sorted(set(arguments.k)) or CUTOFFS,
+        arguments.allow_seen,
     )
+    _require_one_kind(names, models, arguments)
     index_jointly(models[0].config, arguments.data, current_group())
-    evaluation = evaluate(models, question, current_group())
+    if rankers := [model for model in models if isinstance(model, Scorer)]:
+        evaluation = evaluate(rankers, question, current_group())
+    else:
+        retrievers = [model for model in models if isinstance(model, RetrievalScorer)]
+        evaluation = evaluate_retrieval(retrievers, question, current_group())
     if arguments.json:
         say(json.dumps(_as_json(names, evaluation)))
     else:
@@ -74,18 +84,53 @@ def _require_report_place(arguments: Namespace) -> None:
     )
 
 
-def _open(place: str, device: str) -> Scorer:
-    if EXPORT_FILE in open_storage(place).names():
-        return Predictor(place)._scorer()
-    run = TrainedRun(place)
-    from headrace.torch._recommender import Recommender
+def _open(place: str, device: str) -> Scorer | RetrievalScorer:
+    if EXPORT_FILE not in open_storage(place).names():
+        return _open_run(TrainedRun(place), device)
+    predictor = Predictor(place)
+    if predictor._model.opened.export.config.target is None:
+        return predictor._scorer()
+    model = predictor._retriever()
+    return RetrievalScorer(model.config, model.wants, model.score_users, model.items)
+
+
+def _open_run(run: TrainedRun, device: str) -> Scorer | RetrievalScorer:
+    from headrace.torch._recommender import Recommender, read_config
     from headrace.torch._scorer import scorer_of
 
-    model = Recommender.open(run)
-    return scorer_of(model, model.trainer(device, training=False))
+    if read_config(run).target is None:
+        ranker = Recommender.open(run)
+        return scorer_of(ranker, ranker.trainer(device, training=False))
+    from headrace.torch._retriever import Retriever
+    from headrace.torch._transfer import require_device
+
+    model = Retriever.open(run).to(require_device(device))
+    return RetrievalScorer(model.config, model.wants, model.score_users, model.items)
 
 
-def _shared_column(models: Sequence[Scorer], role: str) -> str | None:
+def _require_one_kind(
+    names: Sequence[str], models: Sequence[Scorer | RetrievalScorer], arguments: Namespace
+) -> None:
+    """Also refuses the flags of the other kind."""
+    kinds = {type(model): name for name, model in zip(names, models, strict=True)}
+    if len(kinds) > 1:
+        raise ConfigError(
+            f"{kinds[Scorer]} is a ranking model, and {kinds[RetrievalScorer]} a retrieval model. "
+            "Evaluate each on its own."
+        )
+    if Scorer in kinds and (arguments.k or arguments.allow_seen):
+        raise ConfigError(
+            f"{'--k' if arguments.k else '--allow-seen'} is for retrieval models, and {names[0]} "
+            "is a ranking model. Leave it out."
+        )
+    if RetrievalScorer in kinds and arguments.importance:
+        raise ConfigError(
+            f"--importance is for ranking models, and {names[0]} is a retrieval model. "
+            "Leave it out."
+        )
+
+
+def _shared_column(models: Sequence[Scorer | RetrievalScorer], role: str) -> str | None:
     """The weight or the group: that of the first model that has one."""
     columns: list[str | None] = [getattr(model.config, role) for model in models]
     chosen = next(filter(None, columns), None)
@@ -113,7 +158,7 @@ def _as_json(names: Sequence[str], evaluation: Evaluation) -> dict[str, Any]:
 def _as_text(names: Sequence[str], question: Question, evaluation: Evaluation) -> str:
     results = evaluation.results
     if len(results) == 1:
-        parts = [f"{results[0]['rows']:,} rows\n{describe_metrics(results[0]['metrics'])}"]
+        parts = [f"{results[0]['rows']:,} rows\n{describe_metrics(with_baseline(results[0]))}"]
         return "\n\n".join([*parts, *map(_aligned, model_tables(results[0], question.by))])
     tables = [metrics_table(names, results), differences_table(names, evaluation.differences)]
     for name, result in zip(names, results, strict=True):

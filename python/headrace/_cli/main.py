@@ -164,11 +164,25 @@ def _add_model_commands(commands: Any) -> None:
         _add_workers(parser)
         add_text_options(parser, over_model=True)
     evaluate.add_argument(
-        "--group", metavar="COLUMN", help="for GAUC and intervals; default: the model's own"
+        "--group", metavar="COLUMN", help="for GAUC, NDCG and intervals; default: the model's own"
     )
     evaluate.add_argument("--by", metavar="COLUMN", help="also measure each value's rows")
     evaluate.add_argument(
         "--importance", action="store_true", help="the loss added by permuting each column"
+    )
+    evaluate.add_argument(
+        "--k",
+        nargs="+",
+        action="extend",
+        default=[],
+        type=whole_number(1),
+        metavar="N",
+        help="for a retrieval model: the cutoffs of recall and NDCG; default: 10 50",
+    )
+    evaluate.add_argument(
+        "--allow-seen",
+        action="store_true",
+        help="for a retrieval model: also rank the items of a row's history",
     )
     evaluate.add_argument("--json", action="store_true", help="print only JSON")
     evaluate.add_argument("--report", metavar="FILE.html", help="also write a page with plots")

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import math
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import combinations
 from statistics import NormalDist
 from typing import Any
@@ -20,6 +21,7 @@ from numpy.typing import NDArray
 from headrace._distributed.group import Group
 from headrace._storage.interface import reporting
 from headrace._train.labels import Label
+from headrace._train.retrieval_scores import gains_of
 from headrace._train.scores import Scorecard, defined, row_losses
 
 # Groups that share a bucket count as one, which leaves the variance unbiased.
@@ -30,13 +32,15 @@ _SPOOL_BYTES = 16 << 20
 _LEVEL = 0.975
 
 _Doubles = NDArray[np.float64]
+# From a model's index, the rows' targets and that model's scores.
+_Influence = Callable[[int, _Doubles, NDArray[np.float32]], _Doubles]
 
 
-class Differences:
+class PairedRows:
     """For one label. The scores wait in a scratch file, since influences need the final metrics."""
 
-    def __init__(self, label: Label, models: int) -> None:
-        self._label, self._pairs = label, list(combinations(range(models), 2))
+    def __init__(self, column: str, models: int) -> None:
+        self._column, self._pairs = column, list(combinations(range(models), 2))
         self._row = np.dtype(
             [("target", "f8"), ("weight", "f8"), ("bucket", "i2"), ("scores", "f4", (models,))]
         )
@@ -62,31 +66,23 @@ class Differences:
         with reporting("cannot write a scratch file in TMPDIR"):
             self._file.write(rows[weights > 0].tobytes())
 
-    def result(
-        self, cards: Sequence[Scorecard], metrics: Sequence[Mapping[str, Any]], group: Group
+    def _compare(
+        self, metric: str, values: Sequence[float], influence: _Influence, group: Group
     ) -> Iterator[dict[str, Any]]:
-        """Each later model less each earlier one, by index. ``metrics`` are this label's."""
-        label = self._label
-        for name in ("auc", "logloss", "rmse") if label.task == "binary" else ("rmse",):
-            values = [each[name] for each in metrics]
-            if None in values:
-                continue
-            bands = [card.bands(label.column, _BANDS, group) for card in cards if name == "auc"]
-            margins = self._margins(name, values, bands, group)
-            for (first, second), margin in zip(self._pairs, margins, strict=True):
-                change = values[second] - values[first]
-                yield {
-                    "model": second,
-                    "baseline": first,
-                    "label": label.column,
-                    "metric": name,
-                    "difference": change,
-                    "interval": None if margin is None else [change - margin, change + margin],
-                }
+        """Each later model less each earlier one, by index."""
+        margins = self._margins(influence, group)
+        for (first, second), margin in zip(self._pairs, margins, strict=True):
+            change = values[second] - values[first]
+            yield {
+                "model": second,
+                "baseline": first,
+                "label": self._column,
+                "metric": metric,
+                "difference": change,
+                "interval": None if margin is None else [change - margin, change + margin],
+            }
 
-    def _margins(
-        self, metric: str, values: Sequence[float], bands: Sequence[_Doubles], group: Group
-    ) -> list[float | None]:
+    def _margins(self, influence: _Influence, group: Group) -> list[float | None]:
         """Half the width of each pair's interval."""
         buckets, pairs = 1 << _BUCKET_BITS, len(self._pairs)
         # For each pair, and last for the count of rows.
@@ -97,13 +93,8 @@ class Differences:
             rows = np.frombuffer(chunk, self._row)
             weight += rows["weight"].sum()
             influences = [
-                rows["weight"]
-                * (
-                    _auc_influence(rows["target"], scores, value, bands[index])
-                    if metric == "auc"
-                    else self._loss_influence(metric, rows["target"], scores, value)
-                )
-                for index, (scores, value) in enumerate(zip(rows["scores"].T, values, strict=True))
+                rows["weight"] * influence(index, rows["target"], scores)
+                for index, scores in enumerate(rows["scores"].T)
             ]
             grouped = rows["bucket"] >= 0
             changes = [influences[second] - influences[first] for first, second in self._pairs]
@@ -119,12 +110,61 @@ class Differences:
         variances = (squares + np.square(by_bucket).sum(axis=1))[:-1] * units / (units - 1)
         return [defined(float(t_quantile(units - 1) * x / weight)) for x in np.sqrt(variances)]
 
-    def _loss_influence(
-        self, metric: str, targets: _Doubles, scores: NDArray[np.float32], value: float
+
+class Differences(PairedRows):
+    """Between ranking models."""
+
+    def __init__(self, label: Label, models: int) -> None:
+        super().__init__(label.column, models)
+        self._label = label
+
+    def result(
+        self, cards: Sequence[Scorecard], metrics: Sequence[Mapping[str, Any]], group: Group
+    ) -> Iterator[dict[str, Any]]:
+        """``metrics`` are this label's."""
+        for name in ("auc", "logloss", "rmse") if self._label.task == "binary" else ("rmse",):
+            values = [each[name] for each in metrics]
+            if None in values:
+                continue
+            bands = [card.bands(self._column, _BANDS, group) for card in cards if name == "auc"]
+            influence = partial(self._influence, name, values, bands)
+            yield from self._compare(name, values, influence, group)
+
+    def _influence(
+        self,
+        metric: str,
+        values: Sequence[float],
+        bands: Sequence[_Doubles],
+        model: int,
+        targets: _Doubles,
+        scores: NDArray[np.float32],
     ) -> _Doubles:
+        value = values[model]
+        if metric == "auc":
+            return _auc_influence(targets, scores, value, bands[model])
         if metric == "logloss":
             return row_losses(self._label, targets, scores) - value
         return np.asarray(((scores - targets) ** 2 - value**2) / (2 * value or 1))
+
+
+class RankDifferences(PairedRows):
+    """Between retrieval models, whose scores here are the ranks of the targets."""
+
+    def result(
+        self, metrics: Sequence[Mapping[str, Any]], group: Group
+    ) -> Iterator[dict[str, Any]]:
+        for name in metrics[0]:
+            values = [each[name] for each in metrics]
+            if None not in values:
+                yield from self._compare(
+                    name, values, partial(_rank_influence, name, values), group
+                )
+
+
+def _rank_influence(
+    metric: str, values: Sequence[float], model: int, _: _Doubles, ranks: NDArray[np.float32]
+) -> _Doubles:
+    return gains_of(metric, ranks.astype(np.int64)) - values[model]
 
 
 def _auc_influence(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -11,35 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace._data.batch import Batch
-from headrace._data.dataset import Dataset
 from headrace._distributed.group import Group
-from headrace._errors import ConfigError, DataError
+from headrace._errors import ConfigError
 from headrace._evaluation.columns import inputs_by_column
 from headrace._evaluation.differences import Differences
 from headrace._evaluation.importance import MAX_ROWS, importance
+from headrace._evaluation.reading import Groups, Question, read_together
 from headrace._evaluation.sample import Sampler, batch_targets
 from headrace._evaluation.scorer import Scorer
-from headrace._evaluation.slices import Slices, rows_by_value
+from headrace._evaluation.slices import Slices, without_loss
 from headrace._evaluation.unknown import UnknownIds
-from headrace._recipe.encoder import Encoder, role_name
-from headrace._recipe.fields import ModelField
-from headrace._train.labels import Label, Targets, present_values
-from headrace._train.progress import progress
+from headrace._recipe.encoder import Encoder
+from headrace._train.labels import Label, Targets
 from headrace._train.scores import Scorecard
 
 MAX_MODELS = 10
-
-_Groups = tuple[NDArray[Any], NDArray[Any]] | None
-
-
-class Question(NamedTuple):
-    """What to measure on. ``weight``, ``group`` and ``by`` are columns of the data."""
-
-    data: Sequence[str]
-    weight: str | None
-    group: str | None
-    by: str | None
-    importance: bool
 
 
 class Evaluation(NamedTuple):
@@ -54,19 +41,18 @@ class _Measurement:
     """All that is collected about one model."""
 
     def __init__(self, model: Scorer, question: Question, batch_size: int, group: Group) -> None:
-        config = model.config.model_copy(
-            update={"weight": question.weight, "group": question.group}
-        )
+        config = question.applied_to(model.config)
         self._model, self._config, self._group = model, config, group
         self.dataset = Encoder(config, model.wants).open(list(question.data), batch_size)
         labels, grouped = config.settled_labels(), question.group is not None
-        self.card = Scorecard(labels, grouped=grouped)
+        new_card = partial(Scorecard, labels, grouped=grouped)
+        self.card = new_card()
         self._unknown = UnknownIds(config, model.embeddings, group)
-        self._slices = None if question.by is None else Slices(question.by, labels, grouped=grouped)
+        self._slices = None if question.by is None else Slices(question.by, new_card)
         self._sampler = Sampler(config, MAX_ROWS, group) if question.importance else None
 
     def update(
-        self, batch: Batch, groups: _Groups, slices: dict[str, NDArray[np.intp]]
+        self, batch: Batch, groups: Groups, slices: dict[str, NDArray[np.intp]]
     ) -> dict[str, list[NDArray[Any]]]:
         """Returns each label's targets, weights and scores."""
         targets: Targets = batch_targets(self._config, batch)
@@ -74,7 +60,12 @@ class _Measurement:
         self.card.update(targets, scores, groups)
         self._unknown.update(batch)
         if self._slices:
-            self._slices.update(slices, targets, scores, groups)
+            for value, own in slices.items():
+                self._slices.card(value).update(
+                    Targets(targets.values[own], targets.weights[own]),
+                    scores[own],
+                    groups and (groups[0][own], groups[1][own]),
+                )
         if self._sampler:
             self._sampler.update(batch)
         return {
@@ -84,10 +75,12 @@ class _Measurement:
 
     def result(self) -> tuple[dict[str, Any], dict[str, Any]]:
         figures, bands = self.card.result(self._group)
-        result = {key: figures[key] for key in ("rows", "metrics")}
+        result = without_loss(figures)
         result["unknown"] = self._unknown.shares()
         if self._slices:
-            result["slices"] = self._slices.result(self._group)
+            result["slices"] = self._slices.result(
+                lambda card: card.result(self._group)[0], self._group
+            )
         if self._sampler:
             sample, columns = self._sampler.result(), inputs_by_column(self._config)
             result["importance"] = (
@@ -104,23 +97,13 @@ def evaluate(models: Sequence[Scorer], question: Question, group: Group) -> Eval
     size = min(model.worker_batch for model in models) * group.size
     measurements = [_Measurement(model, question, size, group) for model in models]
     datasets = [each.dataset for each in measurements]
-    if question.by is not None:
-        csv = models[0].config.text_options()
-        datasets.append(
-            Dataset(list(question.data), size, fields=[ModelField(question.by)], csv=csv)
-        )
-    total = _require_same_rows(datasets, group)
     with contextlib.ExitStack() as stack:
         differences = {
             label.column: stack.enter_context(contextlib.closing(Differences(label, len(models))))
             for label in compared
         }
-        with progress("Evaluating", total, shown=group.rank == 0) as report:
-            for step, batches in enumerate(zip(*datasets, strict=True), 1):
-                groups = None
-                if question.group is not None:
-                    groups = _groups_of(batches[0], question.group)
-                slices = {} if question.by is None else rows_by_value(batches[-1], question.by)
+        with read_together(datasets, size, models[0].config, question, group) as steps:
+            for batches, groups, slices in steps:
                 found = list(
                     map(_Measurement.update, measurements, batches, repeat(groups), repeat(slices))
                 )
@@ -128,7 +111,6 @@ def evaluate(models: Sequence[Scorer], question: Question, group: Group) -> Eval
                     targets, weights, scores = zip(*(own[label] for own in found), strict=True)
                     _require_same_targets(label, targets)
                     each.update(targets[0], weights[0], scores, groups)
-                report(min(step * size, total), None)
         results, bands = zip(*(each.result() for each in measurements), strict=True)
         cards = [each.card for each in measurements]
         rows = [
@@ -137,10 +119,6 @@ def evaluate(models: Sequence[Scorer], question: Question, group: Group) -> Eval
             for row in each.result(cards, [result["metrics"][label] for result in results], group)
         ]
     return Evaluation(list(results), list(bands), rows)
-
-
-def _groups_of(batch: Batch, column: str) -> _Groups:
-    return present_values(batch, role_name(column), "group")
 
 
 def _shared_labels(models: Sequence[Scorer]) -> list[Label]:
@@ -158,24 +136,6 @@ def _shared_labels(models: Sequence[Scorer]) -> list[Label]:
             f"the models have no label in common: they predict {found}. Evaluate each on its own."
         )
     return shared
-
-
-def _require_same_rows(datasets: Sequence[Dataset], group: Group) -> int:
-    """Returns their number. A table may have moved on between the moments it was opened at."""
-    snapshots = group.on_first("comparing settings", lambda: datasets[0]._snapshots)
-    for dataset in datasets:
-        dataset._pin(snapshots)
-    counts = sorted({dataset.num_rows for dataset in datasets})
-    if len(counts) > 1:
-        raise DataError(
-            f"one model reads {counts[0]:,} rows in the data, and another {counts[-1]:,}. Their "
-            "csv settings may differ: convert the data to Parquet."
-        )
-    if group.size > 1:
-        group.require_same(
-            "their data", {"the fingerprint of the file list": datasets[0]._identity()[0]}
-        )
-    return counts[0]
 
 
 def _require_same_targets(label: str, targets: Sequence[NDArray[Any]]) -> None:

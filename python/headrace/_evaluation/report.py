@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from headrace._evaluation.evaluate import Evaluation, Question
+from headrace._evaluation.evaluate import Evaluation
+from headrace._evaluation.reading import Question
 from headrace._evaluation.tables import differences_table, metrics_table, model_tables
 from headrace._storage.stores import without_secrets
 from headrace._train import page
@@ -16,6 +17,7 @@ def render_evaluation(names: Sequence[str], question: Question, evaluation: Eval
         "Data": ", ".join(map(without_secrets, question.data)),
         "Weight": question.weight,
         "Group": question.group,
+        "Items of the history": "may be recommended again" if question.seen_allowed else None,
     }
     parts = [page.facts(facts)]
     for table in (

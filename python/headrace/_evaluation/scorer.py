@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from headrace._embedding.embeddings import Embeddings
 from headrace._recipe.config import Config
 from headrace._recipe.encoder import Wants
+from headrace._train.items import Items
 
 
 class Scorer(NamedTuple):
@@ -24,6 +25,15 @@ class Scorer(NamedTuple):
     @property
     def worker_batch(self) -> int:
         return worker_batch(self.config)
+
+
+class RetrievalScorer(NamedTuple):
+    """``score_users`` gives ``[rows, dim]`` for encoded columns. All workers call together."""
+
+    config: Config
+    wants: Wants
+    score_users: Callable[[Mapping[str, Any]], NDArray[np.float32]]
+    items: Callable[[], Items]
 
 
 def worker_batch(config: Config) -> int:

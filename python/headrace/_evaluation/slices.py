@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from headrace._data.batch import Batch
 from headrace._distributed.group import Group
 from headrace._errors import DataError
-from headrace._train.labels import Label, Targets
-from headrace._train.scores import Scorecard
 
 MAX_SLICES = 1000
 MISSING = ""
+
+Card = TypeVar("Card")
 
 
 def rows_by_value(batch: Batch, column: str) -> dict[str, NDArray[np.intp]]:
@@ -47,40 +47,30 @@ def _as_text(value: Any) -> str:
     return str(value) if str(value).strip() else MISSING
 
 
-class Slices:
-    def __init__(self, column: str, labels: Sequence[Label], *, grouped: bool) -> None:
-        self._column, self._labels, self._grouped = column, labels, grouped
-        self._cards: dict[str, Scorecard] = {}
+class Slices(Generic[Card]):
+    """A scorecard for each value."""
 
-    def _card(self, value: str) -> Scorecard:
+    def __init__(self, column: str, new_card: Callable[[], Card]) -> None:
+        self._column, self._new_card = column, new_card
+        self._cards: dict[str, Card] = {}
+
+    def card(self, value: str) -> Card:
         if value not in self._cards:
             if len(self._cards) == MAX_SLICES:
                 raise DataError(
                     f'"{self._column}" has more than {MAX_SLICES:,} values, which is too many to '
                     "slice by. Give --by a coarser column, or use this one as --group."
                 )
-            self._cards[value] = Scorecard(self._labels, grouped=self._grouped)
+            self._cards[value] = self._new_card()
         return self._cards[value]
 
-    def update(
-        self,
-        rows: dict[str, NDArray[np.intp]],
-        targets: Targets,
-        scores: NDArray[Any],
-        groups: tuple[NDArray[Any], NDArray[Any]] | None,
-    ) -> None:
-        for value, own in rows.items():
-            self._card(value).update(
-                Targets(targets.values[own], targets.weights[own]),
-                scores[own],
-                groups and (groups[0][own], groups[1][own]),
-            )
-
-    def result(self, group: Group) -> dict[str, Any]:
+    def result(self, read: Callable[[Card], dict[str, Any]], group: Group) -> dict[str, Any]:
         """The largest slice comes first."""
         values = {value for own in group.gather("slicing", list(self._cards)) for value in own}
-        results = {value: self._card(value).result(group)[0] for value in sorted(values)}
-        return {
-            value: {"rows": result["rows"], "metrics": result["metrics"]}
-            for value, result in sorted(results.items(), key=lambda item: -item[1]["rows"])
-        }
+        results = {value: without_loss(read(self.card(value))) for value in sorted(values)}
+        return dict(sorted(results.items(), key=lambda item: -item[1]["rows"]))
+
+
+def without_loss(figures: Mapping[str, Any]) -> dict[str, Any]:
+    """The loss is training's own measure, which an evaluation does not give."""
+    return {key: value for key, value in figures.items() if key != "loss"}

@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace._evaluation.slices import MISSING
 from headrace._train.page import Table, figure
-from headrace._train.scores import metric_title
+from headrace._train.scores import is_higher_better, metric_title, with_baseline
 
 
 def metrics_table(names: Sequence[str], results: Sequence[Mapping[str, Any]]) -> Table:
@@ -23,7 +23,7 @@ def _by_label(title: str, head: str, results: Sequence[tuple[str, Mapping[str, A
     entries = [
         (name, label, result["rows"], values)
         for name, result in results
-        for label, values in result["metrics"].items()
+        for label, values in with_baseline(result).items()
     ]
     metrics = list(dict.fromkeys(metric for *_, values in entries for metric in values))
     rows = [
@@ -41,7 +41,7 @@ def differences_table(names: Sequence[str], differences: Sequence[Mapping[str, A
             low, high = each["interval"]
             interval = f"{low:+.5f} to {high:+.5f}"
             if low > 0 or high < 0:
-                verdict = "better" if (low > 0) == (each["metric"] == "auc") else "worse"
+                verdict = "better" if (low > 0) == is_higher_better(each["metric"]) else "worse"
         pair = [names[each["model"]], names[each["baseline"]]]
         measured = [each["label"], metric_title(each["metric"])]
         rows.append([*pair, *measured, f"{each['difference']:+.5f}", interval, verdict])
@@ -54,6 +54,16 @@ def unknown_table(shares: Mapping[str, float]) -> Table:
     ranked = sorted(shares.items(), key=lambda item: -item[1])
     rows = [[name, f"{share:.2%}"] for name, share in ranked if share]
     return Table("Unknown ids", ["column", "share"], rows)
+
+
+def targets_table(result: Mapping[str, Any]) -> Table:
+    """For a retrieval model: the targets that it cannot recommend, or does only on request."""
+    kinds = {
+        "unknown_targets": "not among the model's items",
+        "repeats": "in their own history (see --allow-seen)",
+    }
+    rows = [[kind, f"{result[key]:.2%}"] for key, kind in kinds.items() if result.get(key)]
+    return Table("Targets", ["that are", "share"], rows)
 
 
 def importance_tables(importance: Mapping[str, Mapping[str, float | None]]) -> list[Table]:
@@ -71,5 +81,6 @@ def importance_tables(importance: Mapping[str, Mapping[str, float | None]]) -> l
 def model_tables(result: Mapping[str, Any], by: str | None) -> list[Table]:
     """All but the model's overall metrics."""
     tables = [] if by is None else [slices_table(by, result["slices"])]
-    tables += [*importance_tables(result.get("importance", {})), unknown_table(result["unknown"])]
+    tables += importance_tables(result.get("importance", {}))
+    tables += [unknown_table(result.get("unknown", {})), targets_table(result)]
     return [table for table in tables if table.rows]
