@@ -78,6 +78,13 @@ def test_it_gives_the_figures_of_validation(evaluate, models):
     assert json.loads(evaluate("run", "--json")) | {"loss": None} == record["validation"]
 
 
+def test_an_export_is_measured_like_its_run(evaluate, cli, models):
+    cli("export", models / "run", "--output", models / "export")
+    run, export = json.loads(evaluate("run export", "--json"))["models"]
+    assert export["metrics"]["item"] == pytest.approx(run["metrics"]["item"], abs=1e-4)
+    assert (export["popularity"], export["repeats"]) == (run["popularity"], run["repeats"])
+
+
 def test_models_are_compared_by_a_paired_test_on_any_number_of_workers(evaluate, models):
     flags = ["--json", "--by", "shop"]
     alone = json.loads(evaluate("run other", *flags))

@@ -42,7 +42,7 @@ class RankedRows(NamedTuple):
     is_unknown: NDArray[np.bool_]
 
     def take(self, rows: NDArray[np.intp]) -> RankedRows:
-        return self._make(each[rows] for each in self)
+        return RankedRows._make(each[rows] for each in self)
 
 
 class _Histogram:
