@@ -147,8 +147,8 @@ def _roles(
         left_out[prepared.time] = "the events' time"
         if history is not None:
             left_out[prepared.user] = "the history stands for the user"
-    for column in filter(None, [config.positive_column, prepared and prepared.label]):
-        left_out[column] = "marks the real events"
+    for name in filter(None, [config.positive_column, prepared and prepared.label]):
+        left_out[name] = "marks the real events"
     of_items = set(map(sample.find, declared))
     settled = of_items | set(map(sample.find, [*named, *left_out, history or target.name]))
     user = sample.find(prepared.user) if prepared else None

@@ -87,7 +87,8 @@ class RetrievalLearner(Learner):
         lookups = self.model.encoder.vectors | self.model.encoder.sequences
         names = {NUMBERS, *(each.column or name for name, each in lookups.items())}
         columns, items = {name: batch[name] for name in names}, batch[TARGET]
-        keys, weights = np.arange(batch.num_rows) << _POSITION_BITS, np.ones(batch.num_rows)
+        keys = np.arange(batch.num_rows) << _POSITION_BITS
+        weights: NDArray[Any] = np.ones(batch.num_rows)
         if self._is_sequential:
             positions = self._positions(batch)
             if self._sequence_weights is None:

@@ -107,7 +107,7 @@ class Retriever(Recommender):
         def match(
             old: State, new: State, tables: Sequence[TableTransfer], report: WarmStart
         ) -> State:
-            state = {}
+            state: State = {}
             for side, parent in _towers(earlier).items():
                 prefix = f"dense.{side}."
                 before, after = (
