@@ -21,6 +21,7 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 import headrace as hr
+from headrace._recipe.prepared import read_prepared
 from headrace._storage.lease_files import S3LeaseFile
 from headrace._storage.storage import open_storage
 from headrace._storage.stores import child_of
@@ -367,3 +368,14 @@ def test_a_table_that_was_copied_to_a_store(s3, tmp_path, monkeypatch, kind):
     folder = (table.data / "p=c").relative_to(table.path)
     query = f"?endpoint_override={s3.endpoint}&region=us-east-1"
     assert read_all(f"s3://key:hush@logs/lake/t/{folder}{query}") == {"x": [3], "p": ["c"]}
+
+
+def test_prepare_reads_and_writes_a_store(s3, cli):
+    s3.put("events/a.parquet", {"user": [1, 1, 1], "item": [5, 6, 7], "time": [1, 2, 3]})
+    s3.put("items.csv", b"item,price\n7,2\n")
+    command = ["prepare", "--user", "user", "--item", "item", "--time", "time"]
+    command += ["--events", address(s3, "events"), "--join", address(s3, "items.csv") + ":item"]
+    assert "hush" not in cli(*command, "--output", address(s3, "out"))
+    assert "not empty" in cli(*command, "--output", address(s3, "out"), status=2)
+    assert read_all(address(s3, "out/test"))["history"] == [[5, 6]]
+    assert read_all(read_prepared([address(s3, "out/train")]).items)["item"] == [5, 6, 7]

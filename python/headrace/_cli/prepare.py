@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -29,6 +30,7 @@ from headrace._storage.stores import redacted
 
 # An object store cannot rename a folder. There, the output is whole once it has `train`.
 _FOLDERS = (ITEMS_FOLDER, *reversed(PARTS))
+_PORT_OR_PASSWORD = re.compile(r"\d+($|[/&?])|.*@")
 
 
 def prepare(arguments: Namespace) -> None:
@@ -48,7 +50,8 @@ def prepare(arguments: Namespace) -> None:
 
 def _source_and_key(text: str) -> tuple[str, str]:
     source, _, key = text.rpartition(":")
-    if not source or not key or key.startswith("//") or ("://" in source and "@" in key):
+    is_part_of_uri = key.startswith("//") or ("://" in source and _PORT_OR_PASSWORD.match(key))
+    if not source or not key or is_part_of_uri:
         raise ConfigError(
             f"--join {redacted(text)} has no key. Write SOURCE:KEY, such as items.csv:item_id."
         )

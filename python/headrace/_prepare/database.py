@@ -33,8 +33,19 @@ class Database:
         return int(self.row(f"SELECT count(*) FROM {rows}")[0])
 
     def batches(self, query: str, rows: int) -> Iterator[pa.RecordBatch]:
-        """No other query may run until they are used up."""
-        yield from self._connection.sql(query).to_arrow_reader(rows)
+        """All but the last have exactly ``rows``. No other query may run until they are used up.
+
+        DuckDB's own batches end wherever a thread's share of the work does.
+        """
+        held: list[pa.RecordBatch] = []
+        for batch in self._connection.sql(query).to_arrow_reader(rows):
+            held.append(batch)
+            if sum(map(len, held)) >= rows:
+                joined = pa.concat_batches(held)
+                held = [joined.slice(rows)]
+                yield joined.slice(0, rows)
+        if any(map(len, held)):
+            yield pa.concat_batches(held)
 
     def append(self, name: str, table: pa.Table) -> None:
         """Creates the table if it is new."""

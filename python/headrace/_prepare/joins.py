@@ -62,7 +62,7 @@ def join_clauses(layout: Layout, joins: Iterable[Join]) -> str:
 def list_items(database: Database, layout: Layout) -> pa.DataType:
     """Creates ``items(item, id, name)``, with ``item`` counting from 0 in the order of the names.
 
-    Returns the type of the names. Of several spellings of an id, the events' least is taken.
+    Returns the type of the names. Of several spellings of an id, the events' shortest is taken.
     """
     columns = [layout.item, *(key for key, on in layout.joins if on == layout.item)]
     kind = plain_type(layout.item.type)
@@ -70,14 +70,15 @@ def list_items(database: Database, layout: Layout) -> pa.DataType:
         plain_type(column.type) == kind for column in columns
     )
     spellings = " UNION ALL ".join(
-        f"""SELECT {each.key} AS id, {each.table} AS source,
-            min({each.value}){"" if keeps_type else "::VARCHAR"} AS name
-        FROM s{each.table} WHERE {each.key} IS NOT NULL GROUP BY {each.key}"""
+        f"""SELECT id, {each.table} AS source, name{"" if keeps_type else "::VARCHAR"} AS name
+        FROM (SELECT DISTINCT {each.key} AS id, {each.value} AS name FROM s{each.table})
+        WHERE id IS NOT NULL"""
         for each in columns
     )
     database.run(
         f"""CREATE TABLE names AS
-        SELECT id, arg_min(name, source) AS name FROM ({spellings}) GROUP BY id"""
+        SELECT id, name FROM ({spellings}) QUALIFY row_number()
+            OVER (PARTITION BY id ORDER BY source, length(name::VARCHAR), name) = 1"""
     )
     name = "name"
     if not keeps_type:
