@@ -155,6 +155,7 @@ bench-scale: setup
 	$(BIN)/python benchmarks/table_scale.py
 	$(BIN)/python benchmarks/table_tasks.py
 	$(BIN)/python benchmarks/run_memory.py
+	$(BIN)/python benchmarks/prepare.py
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/collectives.py
 	$(BIN)/python benchmarks/search.py

@@ -78,10 +78,11 @@ def with_polars(folder: Path, output: Path, case: Case) -> None:
         rows.filter(part=part).drop("index", "part").write_parquet(output / f"{part}.parquet")
 
 
-def measure(prepare: Callable[..., None], *arguments: Any) -> tuple[float, int]:
-    start = time.perf_counter()
+def measure(prepare: Callable[..., None], *arguments: Any) -> tuple[float, str]:
+    start, cpu_start = time.perf_counter(), time.process_time()
     prepare(*arguments)
-    return time.perf_counter() - start, peak()
+    seconds, cpu = time.perf_counter() - start, time.process_time() - cpu_start
+    return seconds, f"{seconds:.1f} s, {cpu:.1f} s of CPU, peak {peak() / MIB:,.0f} MiB"
 
 
 def main() -> None:
@@ -90,12 +91,11 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             write_events(folder, case.events)
-            seconds, memory = in_new_process(measure, with_headrace, folder, folder / "ours", case)
-            print(f"{name}: {seconds:.1f} s, peak {memory / MIB:,.0f} MiB", flush=True)
+            ours, result = in_new_process(measure, with_headrace, folder, folder / "ours", case)
+            print(f"{name}: {result}", flush=True)
             if case.beside_polars:
-                theirs, memory = in_new_process(measure, with_polars, folder, folder / "peer", case)
-                ratio = theirs / seconds
-                print(f"  Polars: {theirs:.1f} s, peak {memory / MIB:,.0f} MiB; {ratio:.2f}x")
+                theirs, result = in_new_process(measure, with_polars, folder, folder / "peer", case)
+                print(f"  Polars: {result}; our speed is {theirs / ours:.2f}x", flush=True)
 
 
 if __name__ == "__main__":

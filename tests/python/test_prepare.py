@@ -1,9 +1,11 @@
 """`headrace prepare` against a plain reference, on clean and on awkward input."""
 
 import json
+import os
 import random
 import shutil
 import sys
+import uuid
 from collections import Counter
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
@@ -233,6 +235,7 @@ def test_spellings_of_a_key_are_one_id(prepare, parquet):
         ([12.0, 5.0], [12, 3], [3, 5, 12]),
         ([12, 5], ["12.0", "x"], ["12", "5", "x"]),
         (["12", "5"], [12, 3], ["12", "3", "5"]),
+        (pa.array(["12", "5"], pa.string_view()), ["12", "3"], ["12", "3", "5"]),
         (pa.array(["12", "5"]).dictionary_encode(), ["12", ""], ["12", "5"]),
         (pa.array([12, 2**64 - 1], pa.uint64()), pa.array([12, 3], "uint64"), [3, 12, 2**64 - 1]),
     ],
@@ -320,6 +323,7 @@ def test_other_columns_keep_their_types_and_values(prepare, parquet):
             "vector": pa.array([[1, 2], [3, 4]], pa.list_(pa.float32(), 2)),
             "place": [{"x": 1, "When": date(2026, 1, 1)}, None],
             "counts": pa.array([[("a", 1)], []], pa.map_(pa.string(), pa.int8())),
+            "delays": pa.array([[("a", 1)], None], pa.map_(pa.string(), pa.duration("ns"))),
             "bytes": [b"\xff", b""],
         }
     )
@@ -329,6 +333,24 @@ def test_other_columns_keep_their_types_and_values(prepare, parquet):
         events = events.append_column(name, [[1, 2]])
     prepare(events)
     assert pq.read_table("out/train").sort_by("time").select(others.schema.names).equals(others)
+
+
+def test_members_of_structs_and_uuids_as_keys(prepare):
+    first, second = uuid.UUID(int=2), uuid.UUID(int=1)
+    events = {
+        "who": [{"id": 1, "mail": "a", "age": 30}] * 2,
+        "item": pa.array([first.bytes, second.bytes], pa.uuid()),
+        "time": [1, 2],
+    }
+    rows = prepare(events, "--user", "who.id", "--ignore", "who.mail")["train"]
+    assert {"who.id": 1, "who.age": 30, "item": second, "time": 2, "history": [first]} in rows
+
+
+def test_any_folder_can_hold_the_output(cli, parquet, tmp_path):
+    output = tmp_path / os.fsdecode(b"it's?\xff*") / "out"
+    cli("prepare", "--events", parquet(SMALL), *ROLES, "--output", output)
+    assert sorted(os.listdir(output)) == ["items", "test", "train", "validation"]
+    assert os.listdir(output.parent) == ["out"]
 
 
 def test_shared_names_get_a_prefix(prepare, parquet):
@@ -426,7 +448,8 @@ def test_the_database_reaches_nothing_else(tmp_path):
     with scratch_database(scratch, 1 << 27, None) as database:
         for name in ("autoinstall_known_extensions", "autoload_known_extensions"):
             assert database.row(f"SELECT current_setting('{name}')") == (False,)
-        assert database.row("SELECT current_setting('temp_directory')") == (f"{scratch}/spill",)
+        [spill] = database.row("SELECT current_setting('temp_directory')")
+        assert Path(spill).resolve() == scratch / "spill"
         with pytest.raises(duckdb.PermissionException):
             database.run(f"FROM read_csv('{tmp_path}/other.csv')")
 

@@ -89,7 +89,9 @@ def _request(arguments: Namespace, joins: Sequence[tuple[str, str]]) -> Request:
             near = _core.suggest(name, names)
             raise DataError(f'no source has a column "{name}" to leave out. {near}')
     ignored = set(map(loose_name, arguments.ignore))
-    events, *sides = (each.open(keys=keys, ignored=ignored) for each in files)
+    events, *sides = (
+        each.open(keys=keys, named=needed | ignored, ignored=ignored) for each in files
+    )
     return Request(
         events=events,
         side_tables=[SideTable(side, key) for side, (_, key) in zip(sides, joins, strict=True)],

@@ -45,8 +45,10 @@ class SourceFiles:
         names = [column.name for column in self._found.columns]
         return list(dict.fromkeys([*names, *(name.split(".")[0] for name in names)]))
 
-    def open(self, *, keys: Collection[str], ignored: Collection[str]) -> Source:
-        """``keys`` and ``ignored`` hold loose names."""
+    def open(
+        self, *, keys: Collection[str], named: Collection[str], ignored: Collection[str]
+    ) -> Source:
+        """All three hold loose names. ``named`` has every column that an option names."""
         rows = sum(file.rows for file in self._found.files)
         if all(file.format == "text" for file in self._found.files if file.bytes):
             columns = [each for each in self._found.columns if loose_name(each.name) not in ignored]
@@ -61,10 +63,21 @@ class SourceFiles:
 
             return Source(self._name, schema, rows, tables, self._check)
         copy = _CopyOrText(self._addresses, self._csv, self._found)
-        kept = [name for name in copy.schema.names if loose_name(name) not in ignored]
-        if len(kept) < len(copy.schema):
+        kept = [
+            name
+            for column in copy.schema.names
+            if loose_name(column) not in ignored
+            for name in self._flattened(column, named)
+            if loose_name(name) not in ignored
+        ]
+        if kept != copy.schema.names:
             copy = _CopyOrText(self._addresses, self._csv, self._found, kept)
         return Source(self._name, copy.schema, rows, copy.tables, self._check)
+
+    def _flattened(self, column: str, named: Collection[str]) -> list[str]:
+        """A struct is taken apart if an option names one of its members, such as ``user.id``."""
+        members = [each.name for each in self._found.columns if each.name.startswith(f"{column}.")]
+        return members if any(loose_name(name) in named for name in members) else [column]
 
     def _text_field(self, column: Summary, keys: Collection[str]) -> Field:
         # With a default, a column that some files lack becomes null there.

@@ -59,16 +59,22 @@ class Database:
 def scratch_database(folder: Path, memory_limit: int, threads: int | None) -> Iterator[Database]:
     """Raises ``MemoryError``, and ``CheckpointError`` if the disk fails."""
     cores = threads or len(os.sched_getaffinity(0))
+    # The folder's own name may hold quotes, or not be UTF-8.
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    alias = f"/proc/self/fd/{descriptor}"
     settings: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "python_enable_replacements": False,
-        "temp_directory": str(folder / "spill"),
+        "temp_directory": f"{alias}/spill",
         "memory_limit": f"{memory_limit}B",
         "threads": max(1, min(cores, memory_limit // MIN_BYTES_PER_THREAD)),
     }
     try:
-        with duckdb.connect(folder / "scratch.duckdb", config=settings) as connection:
+        with duckdb.connect(config=settings) as connection:
+            # Nothing here outlives a crash, so it needs no write-ahead log.
+            connection.execute(f"ATTACH '{alias}/scratch.duckdb' (RECOVERY_MODE no_wal_writes)")
+            connection.execute("USE scratch")
             connection.execute("SET enable_progress_bar = false")
             connection.execute("SET TimeZone = 'UTC'")
             connection.execute("SET enable_external_access = false")
@@ -79,3 +85,5 @@ def scratch_database(folder: Path, memory_limit: int, threads: int | None) -> It
         raise MemoryError(f"{reason} Raise --memory-limit, or make room on the disk.") from None
     except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
         raise CheckpointError(f"cannot write scratch files in {folder}: {error}") from None
+    finally:
+        os.close(descriptor)

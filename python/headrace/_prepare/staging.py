@@ -51,7 +51,9 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     """The type of a column in the output."""
     if pa.types.is_dictionary(kind):
         return plain_type(kind.value_type)
-    return kind
+    if pa.types.is_string_view(kind):
+        return pa.string()
+    return pa.binary() if pa.types.is_binary_view(kind) else kind
 
 
 def restored(array: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -67,6 +69,8 @@ def _storable(array: pa.ChunkedArray) -> pa.ChunkedArray:
 def _stored_type(kind: pa.DataType) -> pa.DataType:
     """DuckDB would round some of Arrow's types, and lacks others."""
     kind = plain_type(kind)
+    if isinstance(kind, pa.BaseExtensionType):
+        return _stored_type(kind.storage_type)
     if pa.types.is_temporal(kind):
         return pa.int32() if kind.bit_width == 32 else pa.int64()
     if pa.types.is_float16(kind):
@@ -75,6 +79,8 @@ def _stored_type(kind: pa.DataType) -> pa.DataType:
         return pa.string()
     if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         return pa.list_(_stored_type(kind.value_type))
+    if pa.types.is_map(kind):
+        return pa.map_(_stored_type(kind.key_type), _stored_type(kind.item_type))
     if pa.types.is_struct(kind):
         return pa.struct([field.with_type(_stored_type(field.type)) for field in kind])
     return kind
