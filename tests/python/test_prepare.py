@@ -4,7 +4,9 @@ import json
 import os
 import random
 import shutil
+import signal
 import sys
+import threading
 import uuid
 from collections import Counter
 from datetime import date, datetime, timedelta, timezone
@@ -314,7 +316,7 @@ def test_other_columns_keep_their_types_and_values(prepare, parquet):
         {
             '"; DROP TABLE s0; --': ["'", None],
             "position": [timedelta(1), None],
-            "k0": pa.array([1, None], pa.timestamp("ns", "Europe/Paris")),
+            "key_0_0": pa.array([1, None], pa.timestamp("ns", "Europe/Paris")),
             "amount": [Decimal("1.50"), None],
             "half": pa.array(np.array([0.5, 2], np.float16)),
             "nothing": pa.nulls(2),
@@ -501,3 +503,15 @@ def test_a_ranking_model_learns_nothing_from_events_without_a_pattern(prepare, c
     cli("train", "--data", "out/train", "--label", "label", "--epochs", 2, "--output", "run")
     report = json.loads(cli("evaluate", "run", "--data", "out/test", "--json"))
     assert report["metrics"]["label"]["auc"] == pytest.approx(0.5, abs=0.06)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_during_a_query_leaves_nothing(prepare, monkeypatch, number):
+    def endless(writer, _):
+        threading.Timer(0.1, os.kill, (os.getpid(), number)).start()
+        writer._database.run("SELECT sum(hash(range)) FROM range(10_000_000_000)")
+
+    monkeypatch.setattr(Writer, "write_items", endless)
+    before = signal.getsignal(number)
+    assert prepare(SMALL, status=1) == "headrace: interrupted.\n"
+    assert signal.getsignal(number) == before

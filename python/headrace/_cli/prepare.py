@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import signal
 import tempfile
+import threading
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -39,7 +41,7 @@ def prepare(arguments: Namespace) -> None:
     storage = empty_folder(arguments.output)
     request = _request(arguments, joins)
     layout = Layout(request)
-    with _drafted(storage) as (draft, scratch):
+    with _interruptible(), _drafted(storage) as (draft, scratch):
         counts = write_prepared(request, layout, draft, scratch)
     rows = ", ".join(f"{count:,} in {part}" for part, count in counts.rows.items())
     print(f"Wrote {sum(counts.rows.values()):,} rows to {storage.name}: {rows}.")
@@ -106,6 +108,28 @@ def _request(arguments: Namespace, joins: Sequence[tuple[str, str]]) -> Request:
         memory_limit=memory_limit,
         threads=arguments.threads,
     )
+
+
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """Ends the block with ``KeyboardInterrupt`` on Ctrl-C and SIGTERM, so that it can clean up."""
+    received: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, number, signal.signal(number, interrupt))
+        try:
+            yield
+        except Exception:
+            # DuckDB puts an error of its own in place of the handler's.
+            if received:
+                raise KeyboardInterrupt from None
+            raise
 
 
 @contextlib.contextmanager

@@ -75,6 +75,8 @@ def scratch_database(folder: Path, memory_limit: int, threads: int | None) -> It
             # Nothing here outlives a crash, so it needs no write-ahead log.
             connection.execute(f"ATTACH '{alias}/scratch.duckdb' (RECOVERY_MODE no_wal_writes)")
             connection.execute("USE scratch")
+            # Every query that needs an order asks for one.
+            connection.execute("SET preserve_insertion_order = false")
             connection.execute("SET enable_progress_bar = false")
             connection.execute("SET TimeZone = 'UTC'")
             connection.execute("SET enable_external_access = false")

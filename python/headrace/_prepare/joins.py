@@ -51,12 +51,13 @@ def count_unmatched(database: Database, layout: Layout, join: Join) -> int:
     return int(values - matched)
 
 
-def join_clauses(layout: Layout, joins: Iterable[Join]) -> str:
-    """For a query that has ``s0`` or ``items``, or both. The item is always that of ``items``."""
-    return " ".join(
-        f"LEFT JOIN s{key.table} ON {key.key} = {'items.id' if on == layout.item else on.key}"
-        for key, on in joins
-    )
+def add_side_columns(database: Database, table: str, joins: Iterable[Join]) -> None:
+    """Gives ``table`` the side tables' columns, one join at a time to keep memory low."""
+    for key, on in joins:
+        database.run(
+            f"""CREATE OR REPLACE TABLE {table} AS SELECT {table}.*, s{key.table}.*
+            FROM {table} LEFT JOIN s{key.table} ON {key.key} = {on.key}"""
+        )
 
 
 def list_items(database: Database, layout: Layout) -> pa.DataType:

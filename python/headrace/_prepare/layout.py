@@ -1,7 +1,8 @@
 """The output's columns: their names, where each comes from, and what it describes.
 
-In SQL, source ``i`` is the table ``s{i}``, with the events as ``s0``. Its column ``j`` is ``c{j}``,
-and ``k{j}`` is that column as an id. So no name of the user's ever reaches a query.
+In SQL, source ``i`` is the table ``s{i}``, with the events as ``s0``. Its column ``j`` is
+``value_{i}_{j}``, and ``key_{i}_{j}`` is that column as an id. So no name of the user's ever
+reaches a query.
 """
 
 from __future__ import annotations
@@ -32,11 +33,11 @@ class Column(NamedTuple):
 
     @property
     def value(self) -> str:
-        return f"s{self.table}.c{self.position}"
+        return f"value_{self.table}_{self.position}"
 
     @property
     def key(self) -> str:
-        return f"s{self.table}.k{self.position}"
+        return f"key_{self.table}_{self.position}"
 
 
 class Join(NamedTuple):

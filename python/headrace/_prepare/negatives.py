@@ -7,7 +7,7 @@ from headrace._prepare.timeline import PARTS
 
 
 def sample_negatives(database: Database, count: int, seed: int) -> None:
-    """Creates ``negatives(position, draw, item)``, with ``draw`` from 1 to ``count``.
+    """Creates ``negatives(position, draw, item, id)``, with ``draw`` from 1 to ``count``.
 
     A draw is a rank among the items that are not the user's, so none is ever rejected, and a user
     who has nearly all items costs no more than another.
@@ -15,7 +15,7 @@ def sample_negatives(database: Database, count: int, seed: int) -> None:
     # By the part in which they first occur, so that a part draws from the first slots.
     database.run(
         f"""CREATE TABLE pool AS
-        SELECT item, coalesce(first_part, {len(PARTS)}) AS first_part,
+        SELECT item, id, coalesce(first_part, {len(PARTS)}) AS first_part,
             row_number() OVER (ORDER BY first_part NULLS LAST, item) - 1 AS slot
         FROM items LEFT JOIN (SELECT item, min(part) AS first_part FROM events GROUP BY item)
         USING (item)"""
@@ -56,7 +56,7 @@ def sample_negatives(database: Database, count: int, seed: int) -> None:
     )
     database.run(
         """CREATE TABLE negatives AS
-        SELECT position, draw, item FROM (
+        SELECT position, draw, item, id FROM (
             SELECT position, draw, free_rank + coalesce(skipped, 0) AS slot
             FROM draws ASOF LEFT JOIN skips
             ON draws.start = skips.start AND free_rank >= free_before

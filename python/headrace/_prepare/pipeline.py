@@ -63,7 +63,7 @@ def write_prepared(request: Request, layout: Layout, folder: Path, scratch: Path
             rows=rows,
             items=database.count("items"),
             unmatched=unmatched,
-            without_user=database.count(f"events AS s0 WHERE {layout.user.key} IS NULL"),
+            without_user=database.count(f"events WHERE {layout.user.key} IS NULL"),
             without_item_or_time=given - events,
             without_negatives=events - database.count(sampled) if request.negatives else 0,
         )

@@ -31,10 +31,10 @@ def stage(database: Database, layout: Layout, report: Callable[[int], None]) -> 
                 )
         wanted = [column for column in layout.columns if column.table == index] + keys
         for chunk in _chunks(source):
-            arrays = {f"c{each.position}": _storable(chunk[each.position]) for each in wanted}
+            arrays = {each.value: _storable(chunk[each.position]) for each in wanted}
             for key in keys:
                 ids = _converted(source, chunk, key, "id")
-                arrays[f"k{key.position}"] = pc.if_else(pc.equal(ids, _core.MISSING_ID), None, ids)
+                arrays[key.key] = pc.if_else(pc.equal(ids, _core.MISSING_ID), None, ids)
             if index == 0 and not pa.types.is_temporal(plain_type(layout.time.type)):
                 arrays["seconds"] = _converted(source, chunk, layout.time, "time")
             database.append(f"s{index}", pa.table(arrays))

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from headrace._prepare.database import Database
-from headrace._prepare.joins import join_clauses
+from headrace._prepare.joins import add_side_columns
 from headrace._prepare.layout import HISTORY, Column, Layout
 from headrace._prepare.staging import plain_type, restored
 from headrace._recipe.prepared import FILE_NAME
@@ -43,8 +43,12 @@ class Writer:
     def write_items(self, folder: Path) -> None:
         layout = self._layout
         columns = [column for column in layout.columns if column.owner == "item"]
-        joins = join_clauses(layout, [join for join in layout.joins if join.on.owner == "item"])
-        query = f"SELECT {self._selected(columns)} FROM items {joins} ORDER BY items.item"
+        self._database.run(
+            f"CREATE TABLE listed AS SELECT item, id AS {layout.item.key} FROM items"
+        )
+        joins = [join for join in layout.joins if join.on.owner == "item"]
+        add_side_columns(self._database, "listed", joins)
+        query = f"SELECT {self._selected(columns)} FROM listed ORDER BY item"
         batches = self._database.batches(query, _MAX_BATCH_ROWS)
         arrays = (self._restored(batch, columns) for batch in batches)
         self._write(folder, self._fields(columns), arrays)
@@ -60,19 +64,30 @@ class Writer:
         self, part: int, seed: int, report: Callable[[int], None]
     ) -> Iterator[list[pa.Array]]:
         layout = self._layout
-        rows = f"SELECT *, 0::BIGINT AS draw FROM events WHERE part = {part}"
-        if layout.label:
-            rows += f""" UNION ALL SELECT events.* REPLACE (negatives.item AS item), draw
-                FROM events JOIN negatives USING (position) WHERE part = {part}"""
+        self._gather(part)
         query = f"""SELECT {self._selected(layout.columns)},
                 start, stop, (draw = 0)::BIGINT AS label
-            FROM ({rows}) AS s0 JOIN items USING (item) {join_clauses(layout, layout.joins)}
-            ORDER BY hash(hash(position, draw, {seed})), position, draw"""
+            FROM part_rows ORDER BY hash(hash(position, draw, {seed})), position, draw"""
         for batch in self._database.batches(query, self._batch_rows):
             arrays = self._restored(batch, layout.columns)
             arrays.append(self._histories(batch["start"].to_numpy(), batch["stop"].to_numpy()))
             yield [*arrays, batch["label"]] if layout.label else arrays
             report(len(batch))
+
+    def _gather(self, part: int) -> None:
+        """Creates ``part_rows``: the events and their negatives, with all of their columns."""
+        run, item = self._database.run, self._layout.item
+        run(
+            f"""CREATE OR REPLACE TABLE part_rows AS
+            SELECT *, 0::BIGINT AS draw FROM events WHERE part = {part}"""
+        )
+        if self._layout.label:
+            run(
+                f"""INSERT INTO part_rows
+                SELECT events.* REPLACE (negatives.item AS item, negatives.id AS {item.key}), draw
+                FROM events JOIN negatives USING (position) WHERE part = {part}"""
+            )
+        add_side_columns(self._database, "part_rows", self._layout.joins)
 
     def _histories(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> pa.Array:
         lengths = np.minimum(stops - starts, self._max_history)
@@ -83,7 +98,7 @@ class Writer:
 
     def _selected(self, columns: Sequence[Column]) -> str:
         return ", ".join(
-            f"{'items.name' if column == self._layout.item else column.value} AS output{index}"
+            f"{'item' if column == self._layout.item else column.value} AS output{index}"
             for index, column in enumerate(columns)
         )
 
@@ -94,7 +109,10 @@ class Writer:
         return [(column.name, self._type_of(column)) for column in columns]
 
     def _restored(self, batch: pa.RecordBatch, columns: Sequence[Column]) -> list[pa.Array]:
-        return [restored(batch[index], self._type_of(each)) for index, each in enumerate(columns)]
+        return [
+            self._names.take(array) if column == self._layout.item else restored(array, column.type)
+            for column, array in zip(columns, batch.columns, strict=False)
+        ]
 
     def _write(
         self,
