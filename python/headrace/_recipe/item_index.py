@@ -22,6 +22,8 @@ FAISS_ADVICE = "Install it with: pip install 'headrace[search]'"
 _DEPTHS = (16, 64, 256, 1024)
 _TARGET_RECALL = 0.98
 _MIN_RECALL = 0.97
+# A direction that is unrelated to the items needs about twice the lists that trained users do.
+_WORST_CASE_RECALL = 0.9
 _TUNING_USERS = 512
 # Beyond this share of the items, scoring all of them for a batch of users is faster.
 _MAX_SCANNED = 0.3
@@ -124,12 +126,16 @@ class ItemIndex:
         # A user who has seen the best items gets the last ones, which are the hardest to find.
         wanted = exact[:, depth // 2 :]
         ranks = np.take_along_axis(order.argsort(axis=1), lists[wanted], axis=1)
-        needed = 1 + int(np.quantile(ranks.reshape(2, -1), _TARGET_RECALL, axis=1).max())
+        typical, worst = np.split(ranks, 2)
+        needed = 1 + int(
+            max(np.quantile(typical, _TARGET_RECALL), np.quantile(worst, _WORST_CASE_RECALL))
+        )
         scanned = np.bincount(lists, minlength=len(bounds))[order[:, :needed]].sum(axis=1)
         if scanned.mean() > _MAX_SCANNED * len(lists):
             return None
-        effort, step = Effort(depth, needed, 0), max(depth // 64, 1)
-        pairs = zip(wanted[::step], self.candidates(users[::step].copy(), effort), strict=True)
+        # A deep search has more hits to measure by, so fewer users do.
+        effort, tried = Effort(depth, needed, 0), slice(0, len(typical), max(depth // 128, 1))
+        pairs = zip(wanted[tried], self.candidates(users[tried].copy(), effort), strict=True)
         recall = float(np.mean([np.isin(*pair) for pair in pairs]))
         return effort._replace(recall=recall) if recall >= _MIN_RECALL else None
 
@@ -168,6 +174,6 @@ def _cluster(vectors: Vectors, random: np.random.Generator, threads: int) -> Clu
 
 
 def _tuning_users(vectors: Vectors, random: np.random.Generator) -> Vectors:
-    """Half are sums of a few items, as a history gives; half point anywhere."""
+    """The first half are sums of a few items, as trained users roughly are; the rest are random."""
     sums = vectors[random.integers(len(vectors), size=(_TUNING_USERS // 2, 3))].sum(axis=1)
     return np.concatenate([sums, random.standard_normal(sums.shape, np.float32)])
