@@ -117,6 +117,11 @@ def test_prepared_rows_keep_their_recorded_sides_and_lose_their_negatives(cli, t
     assert sorted(plain.names.to_pylist()) == names
     assert plain.counts.sum() == 300 * 6
     assert np.array_equal(plain.counts, sampled.counts)
+    plain_metrics, sampled_metrics = (
+        json.loads(cli("evaluate", "plain-run", "--data", f"{name}/test", "--json"))["metrics"]
+        for name in ("plain", "sampled")
+    )
+    assert sampled_metrics["item"] == pytest.approx(plain_metrics["item"])
     # No row holds these, so their brands alone give them vectors.
     assert np.abs(plain.vectors[plain.counts == 0]).sum(axis=1).all()
 

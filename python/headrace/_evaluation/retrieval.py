@@ -20,6 +20,7 @@ from headrace._evaluation.scorer import RetrievalScorer, worker_batch
 from headrace._evaluation.slices import Slices, without_loss
 from headrace._recipe.encoder import Encoder
 from headrace._recipe.fields import SEEN, TARGET
+from headrace._recipe.prepared import read_prepared
 from headrace._train.retrieval_scores import RankedRows, RankTotals, RetrievalScorecard
 
 
@@ -28,6 +29,9 @@ class _Measurement:
 
     def __init__(self, model: RetrievalScorer, question: Question, batch_size: int) -> None:
         config = question.applied_to(model.config)
+        if (prepared := read_prepared(question.data)) and prepared.label:
+            # Sampled negatives are no targets, even if the training rows had none.
+            config = config.model_copy(update={"positive_column": prepared.label})
         self._model, self._config, target = model, config, config.target or ""
         self.dataset = Encoder(config, model.wants).open(list(question.data), batch_size)
         self._card = RetrievalScorecard(
