@@ -13,7 +13,7 @@ from headrace._cli.parquet_output import parquet_output
 from headrace._cli.run_index import index_if_large
 from headrace._cli.scored_rows import UnknownIdCheck, scored_rows
 from headrace._cli.trained_run import TrainedRun, retrieval_target
-from headrace._cli.workers import handed_to_workers
+from headrace._cli.workers import handed_to_workers, say
 from headrace._distributed.group import Group, current_group
 from headrace._distributed.place import rank
 from headrace._errors import ConfigError
@@ -65,6 +65,8 @@ def recommend(arguments: Namespace) -> None:
                 write(search.lists(hits))
     if unknown:
         unknown.report()
+    if config.history is None and not arguments.allow_seen:
+        say("The model reads no history, so no item was left out as seen.")
 
 
 def write_items(arguments: Namespace) -> None:
