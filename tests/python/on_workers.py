@@ -250,10 +250,12 @@ def check_collectives_do_not_grow_with_tables():
             {name: hr.Table(4, admit_after=2) for name in names},
             {name: hr.Feature(name) for name in names},
         )
-        before = group.collectives
-        found = embeddings.lookup(dict.fromkeys(names, np.arange(500)))
-        embeddings.backward(found, found.packed)
-        embeddings.step()
+        # Without shared memory, a message takes two collectives until its size has become usual.
+        for _ in range(4):
+            before = group.collectives
+            found = embeddings.lookup(dict.fromkeys(names, np.arange(500)))
+            embeddings.backward(found, found.packed)
+            embeddings.step()
         counts.append(group.collectives - before)
     assert counts[0] == counts[1]
 
