@@ -103,7 +103,7 @@ class DotInteraction(nn.Module):
 
 
 def side_by_side(inputs: Sequence[Tensor]) -> Tensor:
-    filled = [each for each in inputs if each.shape[-1]] or [inputs[0]]
+    filled = [each for each in inputs if each.shape[-1] or each.requires_grad] or [inputs[0]]
     return torch.cat(filled, -1) if len(filled) > 1 else filled[0]
 
 

@@ -52,7 +52,7 @@ class Trainer:
         labels: Columns or ``hr.Label``s. The loss is the sum of their weighted mean losses.
         optimizer: Ours, or one of PyTorch's for the dense model. By default Adam at 0.001.
         weight: A column of sample weights, for the loss and the metrics.
-        group: A column, such as the user, that adds GAUC to the metrics.
+        group: A column, such as the user, that adds GAUC and NDCG to the metrics.
         accumulation: Batches per step. The step equals that of one batch of all their rows.
         schedule: Gives the factor on all rates from the step and the number of steps, as an
             ``hr.Schedule`` does.
