@@ -127,3 +127,22 @@ def test_a_chain_of_exports_with_wider_and_removed_rows():
     served = hr.Predictor(chain / "2").predict(chain.with_name("model") / "clicks.parquet")["click"]
     expected = json.loads((chain / "expected.json").read_text())
     assert served == pytest.approx(expected["scores"], abs=1e-5)
+
+
+@pytest.mark.parametrize("model", ["two_tower", "export", "sasrec"])
+def test_retrieval_runs_and_an_export_with_an_index(cli, tmp_path, model):
+    folder, output = STORED.with_name("2") / "retrieval", tmp_path / "top.parquet"
+    cli(
+        "recommend",
+        folder / model,
+        "--data",
+        folder / "users.parquet",
+        "--k",
+        3,
+        "--output",
+        output,
+    )
+    found = pq.read_table(output).to_pydict()
+    expected = json.loads((folder / "expected.json").read_text())[model]
+    assert found["items"] == expected["items"]
+    np.testing.assert_allclose(found["scores"], expected["scores"], atol=1e-4)
