@@ -126,6 +126,17 @@ def test_prepared_rows_keep_their_recorded_sides_and_lose_their_negatives(cli, t
     assert np.abs(plain.vectors[plain.counts == 0]).sum(axis=1).all()
 
 
+def test_a_history_that_is_joined_into_text(train):
+    rows = pq.read_table("train.parquet").to_pylist()
+    joined = pa.Table.from_pylist([row | {"history": "|".join(row["history"])} for row in rows])
+    pyarrow.csv.write_csv(joined, "train.csv")
+    assert "features.history.split='|'" in train("run", data="train.csv", status=2)
+    train("run", "--set", "features.history.split='|'", data="train.csv")
+    config = read_config(RunFolder("run"))
+    assert (config.history, set(config.features)) == ("history", {"age", "history"})
+    assert len(vectors("run")[1].ids) == 120
+
+
 @pytest.mark.parametrize("model", MODELS)
 def test_workers_and_resuming_give_the_same_model(train, model):
     flags = ["--model", model, "--batch-size", 419]

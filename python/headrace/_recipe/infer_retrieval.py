@@ -122,7 +122,18 @@ def _usual_history(config: Config, earlier: Config | None, sample: Sample) -> st
     is_wanted = name not in config.ignore and (
         name in config.features or not config.features or config.infer_features in (True, "auto")
     )
-    return name if found and is_wanted and sample.columns[found].holds_lists else None
+    if found is None or not is_wanted:
+        return None
+    column, own = sample.columns[found], both_sides(earlier or config).features.get(name)
+    own = config.features.get(name, own)
+    if column.holds_lists or (own and own.split):
+        return name
+    if own is None and column.num_values:
+        raise DataError(
+            f'the column "{found}" holds no lists. If its items are joined in one text, name the '
+            f"separator, as in --set \"features.{name}.split='|'\". Otherwise --ignore it."
+        )
+    return None
 
 
 def _roles(
