@@ -29,8 +29,8 @@ using Sizes = std::vector<std::int64_t>;
 // An address and a stride in floats.
 using Matrix = std::pair<std::uintptr_t, std::size_t>;
 
-// The one place where C++ calls Python: PyTorch offers its allocator no other way. That is rare,
-// because the Device recycles its blocks.
+// The one place where C++ calls Python: PyTorch offers its allocator no other way. The Device
+// recycles its small blocks, to make that rarer.
 class PythonAllocator final : public device::Allocator {
  public:
   explicit PythonAllocator(nb::object source) : source_(std::move(source)) {}
@@ -41,6 +41,11 @@ class PythonAllocator final : public device::Allocator {
     if (!nb::is_alive()) return;
     const nb::gil_scoped_acquire gil;
     source.dec_ref();
+  }
+
+  void set_stream(std::uintptr_t stream) override {
+    const nb::gil_scoped_acquire gil;
+    source_.attr("stream") = stream;
   }
 
   void* allocate(std::size_t bytes) override {
@@ -189,7 +194,10 @@ void bind_device(nb::module_& module) {
         return std::map<std::string, std::uint64_t>{{"bytes_up", traffic.bytes_up},
                                                     {"bytes_down", traffic.bytes_down},
                                                     {"uploads", traffic.uploads},
-                                                    {"waits", traffic.waits}};
+                                                    {"waits", traffic.waits},
+                                                    {"items", traffic.items},
+                                                    {"threads", traffic.threads},
+                                                    {"sorted_bits", traffic.sorted_bits}};
       },
       WithoutGil());
   bind_lookups(module);

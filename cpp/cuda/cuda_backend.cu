@@ -2,6 +2,10 @@
 #include <dlfcn.h>
 #include <thrust/system/cuda/execution_policy.h>
 
+#include <cub/device/device_radix_sort.cuh>
+#include <cuda/std/tuple>
+#include <map>
+#include <mutex>
 #include <new>
 #include <string>
 
@@ -51,15 +55,27 @@ class OnDevice {
   void* before_ = nullptr;
 };
 
-struct Scratch {
-  using value_type = char;
-
-  char* allocate(std::ptrdiff_t bytes) const {
-    return static_cast<char*>(source->allocate(static_cast<std::size_t>(bytes)));
+// One for each GPU, never destroyed: PyTorch's allocator remembers the stream of each block that it
+// caches, for longer than any table lives.
+cudaStream_t own_stream(int ordinal) {
+  static std::mutex mutex;
+  static std::map<int, cudaStream_t> streams;
+  const std::scoped_lock lock(mutex);
+  if (!streams.contains(ordinal)) {
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    streams[ordinal] = stream;
   }
-  void deallocate(char* memory, std::size_t bytes) const { source->release(memory, bytes); }
+  return streams[ordinal];
+}
 
-  Allocator* source;
+// CUB numbers the bits from the last member: the id's come first, and the group's follow.
+struct Digits {
+  static constexpr U32 kFirstOfGroup = 64;
+
+  __host__ __device__::cuda::std::tuple<U32&, std::int64_t&> operator()(Key& key) const {
+    return {key.group, key.id};
+  }
 };
 
 class CudaBackend final : public Backend {
@@ -69,9 +85,10 @@ class CudaBackend final : public Backend {
     check(cudaGetDeviceCount(&count));
     if (ordinal >= count) throw std::runtime_error("CUDA sees " + std::to_string(count) + " GPUs");
     const OnDevice guard(ordinal_);
-    check(cudaEventCreateWithFlags(&switched_, cudaEventDisableTiming));
+    stream_ = own_stream(ordinal_);
+    check(cudaEventCreateWithFlags(&reached_, cudaEventDisableTiming));
   }
-  ~CudaBackend() override { static_cast<void>(cudaEventDestroy(switched_)); }
+  ~CudaBackend() override { static_cast<void>(cudaEventDestroy(reached_)); }
 
   bool is_emulated() const override { return false; }
 
@@ -83,6 +100,7 @@ class CudaBackend final : public Backend {
   }
   void release(void* memory, std::size_t /*bytes*/) noexcept override {
     const OnDevice guard(ordinal_);
+    static_cast<void>(cudaStreamSynchronize(stream_));
     static_cast<void>(cudaFree(memory));
   }
   void* allocate_pinned(std::size_t bytes) override {
@@ -96,13 +114,9 @@ class CudaBackend final : public Backend {
     static_cast<void>(cudaFreeHost(memory));
   }
 
-  void use_stream(std::uintptr_t handle) override {
-    const auto stream = reinterpret_cast<cudaStream_t>(handle);
-    if (stream == stream_) return;
-    const OnDevice guard(ordinal_);
-    check(cudaEventRecord(switched_, stream_));
-    check(cudaStreamWaitEvent(stream, switched_));
-    stream_ = stream;
+  std::uintptr_t stream() const override { return reinterpret_cast<std::uintptr_t>(stream_); }
+  void use_stream(std::uintptr_t stream) override {
+    order(reinterpret_cast<cudaStream_t>(stream), stream_);
   }
   void copy(void* to, const void* from, std::size_t bytes) override {
     const OnDevice guard(ordinal_);
@@ -117,21 +131,52 @@ class CudaBackend final : public Backend {
     launch(thrust::cuda::par_nosync.on(stream_), kernel, items, lane_shift,
            [](std::size_t) { return thrust::counting_iterator<std::size_t>(0); });
   }
-  void sort(Key* keys, U32 count, Allocator& source) override {
+  void sort(Key* keys, U32 count, KeyBits bits, Allocator& scratch) override {
     const OnDevice guard(ordinal_);
-    Scratch scratch{&source};
-    sort_keys(thrust::cuda::par_nosync(scratch).on(stream_), keys, count);
+    const std::size_t bytes = count * sizeof(Key);
+    cub::DoubleBuffer<Key> buffers(keys, static_cast<Key*>(scratch.allocate(bytes)));
+    const auto sort_by = [&](U32 first_bit, U32 end_bit) {
+      if (first_bit == end_bit) return;
+      std::size_t needed = 0;
+      const auto call = [&](void* memory) {
+        check(cub::DeviceRadixSort::SortKeys(memory, needed, buffers, count, Digits{},
+                                             static_cast<int>(first_bit), static_cast<int>(end_bit),
+                                             stream_));
+      };
+      call(nullptr);
+      call(scratch.allocate(needed));
+    };
+    if (bits.id == Digits::kFirstOfGroup) {
+      sort_by(0, bits.id + bits.group);
+    } else {
+      sort_by(0, bits.id);
+      sort_by(Digits::kFirstOfGroup, Digits::kFirstOfGroup + bits.group);
+    }
+    if (buffers.Current() != keys) copy(keys, buffers.Current(), bytes);
   }
   void synchronize() override {
     const OnDevice guard(ordinal_);
     check(cudaStreamSynchronize(stream_));
   }
-  void hand_over() override {}
+  void synchronize_all() override {
+    const OnDevice guard(ordinal_);
+    check(cudaDeviceSynchronize());
+  }
+  void hand_over(std::uintptr_t stream) override {
+    order(stream_, reinterpret_cast<cudaStream_t>(stream));
+  }
 
  private:
+  // A stream waits for what the event held when it was told to, so one event serves every time.
+  void order(cudaStream_t earlier, cudaStream_t later) {
+    const OnDevice guard(ordinal_);
+    check(cudaEventRecord(reached_, earlier));
+    check(cudaStreamWaitEvent(later, reached_));
+  }
+
   int ordinal_;
   cudaStream_t stream_ = nullptr;
-  cudaEvent_t switched_ = nullptr;
+  cudaEvent_t reached_ = nullptr;
 };
 
 }  // namespace

@@ -78,8 +78,8 @@ class HostBackend final : public Backend {
       });
     });
   }
-  void sort(Key* keys, U32 count, Allocator& /*scratch*/) override {
-    queue_.emplace_back([=] { sort_keys(thrust::device, keys, count); });
+  void sort(Key* keys, U32 count, KeyBits bits, Allocator& /*scratch*/) override {
+    queue_.emplace_back([=] { sort_keys(thrust::device, keys, count, bits); });
   }
   void synchronize() override {
     const std::scoped_lock lock(mutex_);
@@ -88,7 +88,7 @@ class HostBackend final : public Backend {
     if (!is_open_) protect(PROT_NONE);
   }
   // The caller's own work runs on the host, so from now on that may touch the memory.
-  void hand_over() override {
+  void hand_over(std::uintptr_t /*stream*/) override {
     synchronize();
     const std::scoped_lock lock(mutex_);
     if (!std::exchange(is_open_, true)) protect(PROT_READ | PROT_WRITE);

@@ -5,8 +5,10 @@
 #include <thrust/sort.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <stdexcept>
 #include <type_traits>
+#include <utility>
 #include <variant>
 
 #include "headrace/device/detail/backend.h"
@@ -46,13 +48,24 @@ void launch(Policy policy, const Kernel& kernel, U32 items, U32 lane_shift,
       kernel);
 }
 
+/// The order of a radix sort over `bits`, which flips an id's sign bit.
 struct Earlier {
-  HEADRACE_SHARED bool operator()(const Key& a, const Key& b) const { return a < b; }
+  KeyBits bits;
+
+  static std::uint64_t low(std::uint64_t value, U32 count) {
+    return count == 64 ? value : value & ((std::uint64_t{1} << count) - 1);
+  }
+  auto digits(const Key& key) const {
+    return std::pair(low(key.group, bits.group),
+                     low(static_cast<std::uint64_t>(key.id) ^ (std::uint64_t{1} << 63), bits.id));
+  }
+  bool operator()(const Key& a, const Key& b) const { return digits(a) < digits(b); }
 };
 
+/// Backend::sort() for the host. CUDA's is CUB's.
 template <class Policy>
-void sort_keys(Policy policy, Key* keys, U32 count) {
-  thrust::sort(policy, keys, keys + count, Earlier{});
+void sort_keys(Policy policy, Key* keys, U32 count, KeyBits bits) {
+  thrust::stable_sort(policy, keys, keys + count, Earlier{bits});
 }
 
 inline void require_same_build(std::size_t kernel_bytes) {

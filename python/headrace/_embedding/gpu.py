@@ -47,8 +47,12 @@ def gpu_of(tables: Mapping[str, Table]) -> int | None:
 
 
 class TorchAllocator:
+    """PyTorch gives a freed block only to the stream that it was taken for, so nothing waits."""
+
     def __init__(self, cuda: Any, ordinal: int) -> None:
         self._cuda, self._ordinal = cuda, ordinal
+        # The engine sets it to the stream that its own work runs on.
+        self.stream = 0
 
     @classmethod
     def if_present(cls, ordinal: int | None) -> TorchAllocator | None:
@@ -57,12 +61,9 @@ class TorchAllocator:
 
     def allocate(self, size: int) -> int:
         try:
-            address = int(self._cuda.caching_allocator_alloc(size, self._ordinal))
+            return int(self._cuda.caching_allocator_alloc(size, self._ordinal, self.stream))
         except self._cuda.OutOfMemoryError:
             return 0
-        # The block is free only in the order of this stream, and the tables may be on another.
-        self._cuda.current_stream(self._ordinal).synchronize()
-        return address
 
     def release(self, address: int) -> None:
         self._cuda.caching_allocator_delete(address)

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstdlib>
 #include <filesystem>
+#include <iterator>
 #include <new>
 #include <string>
 #include <utility>
@@ -19,6 +20,10 @@ namespace {
 constexpr const char* kLibrary = "libheadrace_cuda.so";
 // A caller that never waits for us must not pin more and more.
 constexpr std::size_t kMaxPinnedBetweenWaits = std::size_t{256} << 20;
+// The caller's allocator has a cache of its own, which it can empty when it runs out, so ours only
+// saves calls. CUDA's has none, and waits for the device whenever it frees.
+constexpr std::size_t kMaxIdleOfCallers = std::size_t{32} << 20;
+constexpr std::size_t kMaxIdleOfCudas = std::size_t{1} << 30;
 
 std::string library_path() {
   // NOLINTNEXTLINE(concurrency-mt-unsafe)
@@ -82,7 +87,9 @@ class Device::SortScratch final : public Allocator {
 Device::Device(DeviceOptions options)
     : ordinal_(options.ordinal),
       backend_(open_backend(ordinal_)),
-      allocator_(std::move(options.allocator)) {}
+      allocator_(std::move(options.allocator)) {
+  allocator().set_stream(backend_->stream());
+}
 
 Device::~Device() {
   try {
@@ -91,7 +98,7 @@ Device::~Device() {
     // CUDA has failed or is shutting down, and its memory goes with it.
     return;
   }
-  for (const auto& [bytes, memory] : idle_pinned_) backend_->release_pinned(memory);
+  for (const Piece& piece : idle_pinned_) backend_->release_pinned(piece.memory);
 }
 
 template <class Work>
@@ -122,46 +129,86 @@ void* Device::allocate(std::size_t bytes) {
 
 void* Device::take(Idle& idle, std::size_t bytes) {
   const std::scoped_lock lock(mutex_);
-  const auto found = idle.find(bytes);
-  return found == idle.end() ? nullptr : idle.extract(found).mapped();
+  const auto found = std::ranges::find(idle.rbegin(), idle.rend(), bytes, &Piece::bytes);
+  if (found == idle.rend()) return nullptr;
+  void* memory = found->memory;
+  idle.erase(std::prev(found.base()));
+  return memory;
 }
 
-void Device::give(Idle& idle, void* memory, std::size_t bytes) noexcept {
+Device::Idle Device::take_all(Idle& idle) {
   const std::scoped_lock lock(mutex_);
-  idle.emplace(bytes, memory);
+  return std::exchange(idle, {});
+}
+
+void Device::give(Idle& idle, Idle pieces) noexcept {
+  const std::scoped_lock lock(mutex_);
+  idle.splice(idle.end(), pieces);
 }
 
 Block Device::block_of(Idle& idle, void* memory, std::size_t bytes) {
   return {static_cast<std::byte*>(memory),
-          [self = shared_from_this(), &idle, bytes](void* dropped) {
-            self->give(idle, dropped, bytes);
+          [self = shared_from_this(), &idle, bytes, stream = caller_](void* dropped) {
+            self->give(idle, {Piece{dropped, bytes, stream}});
           }};
 }
 
-Block Device::recycled(std::size_t bytes) {
+Block Device::recycled(Idle& when_dropped, std::size_t bytes) {
   bytes = size_class(bytes);
   void* memory = take(idle_scratch_, bytes);
-  return block_of(idle_scratch_, memory != nullptr ? memory : allocate(bytes), bytes);
+  return block_of(when_dropped, memory != nullptr ? memory : allocate(bytes), bytes);
 }
+
+Block Device::lend(std::size_t bytes) { return recycled(returned_, bytes); }
 
 Block Device::allocate_persistent(std::size_t bytes) {
   return bytes == 0 ? nullptr : block_of(dropped_, allocate(bytes), bytes);
 }
 
 void Device::trim(bool scratch) {
-  Idle unused;
-  {
-    const std::scoped_lock lock(mutex_);
-    unused.merge(dropped_);
-    if (scratch) unused.merge(idle_scratch_);
+  Idle unused = take_all(dropped_);
+  if (scratch) {
+    unused.splice(unused.end(), take_all(idle_scratch_));
+    Idle returned = take_all(returned_);
+    if (!returned.empty()) call([&] { backend_->synchronize_all(); });
+    unused.splice(unused.end(), returned);
   }
   if (unused.empty() && !scratch) return;
   synchronize();
-  for (const auto& [bytes, memory] : unused) allocator().release(memory, bytes);
+  for (const Piece& piece : unused) allocator().release(piece.memory, piece.bytes);
+}
+
+void Device::shed() {
+  Idle unused;
+  {
+    const std::scoped_lock lock(mutex_);
+    std::size_t room = allocator_ ? kMaxIdleOfCallers : kMaxIdleOfCudas;
+    for (auto end = idle_scratch_.end(); end != idle_scratch_.begin();) {
+      const auto piece = std::prev(end);
+      if (piece->bytes > room) {
+        unused.splice(unused.end(), idle_scratch_, piece);
+      } else {
+        room -= piece->bytes;
+        end = piece;
+      }
+    }
+  }
+  // The host's allocators know nothing of a stream's order.
+  if (!unused.empty() && is_emulated()) call([&] { backend_->synchronize(); });
+  for (const Piece& piece : unused) allocator().release(piece.memory, piece.bytes);
 }
 
 void Device::use_stream(std::uintptr_t stream) {
+  // Taken first, so that all work that used them was queued before the point that we follow.
+  Idle returned = take_all(returned_);
   call([&] { backend_->use_stream(stream); });
+  caller_ = stream;
+  // Another stream may have been destroyed with work under way, so there is no asking it.
+  if (std::ranges::any_of(returned, [&](const Piece& piece) { return piece.lent_to != stream; })) {
+    call([&] { backend_->synchronize_all(); });
+    synchronize();
+  }
+  give(idle_scratch_, std::move(returned));
 }
 
 void Device::copy(void* to, const void* from, std::size_t bytes) {
@@ -178,20 +225,27 @@ void Device::run(const Kernel& kernel, std::size_t items, std::size_t width) {
   if (items > 0) call([&] { backend_->run(kernel, static_cast<U32>(items), lane_shift); });
 }
 
-void Device::sort(Key* keys, std::size_t count) {
+void Device::sort(Key* keys, std::size_t count, U32 id_bits, std::size_t groups) {
+  if (count < 2) return;
+  // In this many bits, Key::kLeftOut is still above every group.
+  const KeyBits bits{id_bits, static_cast<U32>(std::bit_width(groups))};
   SortScratch scratch(this);
-  if (count > 1) call([&] { backend_->sort(keys, static_cast<U32>(count), scratch); });
+  call([&] { backend_->sort(keys, static_cast<U32>(count), bits, scratch); });
+  traffic_.sorted_bits += count * (bits.id + bits.group);
 }
 
 void Device::synchronize() {
   call([&] { backend_->synchronize(); });
   ++traffic_.waits;
   pinned_since_wait_ = 0;
-  const std::scoped_lock lock(mutex_);
-  idle_pinned_.merge(dropped_pinned_);
+  give(idle_pinned_, take_all(dropped_pinned_));
+  shed();
 }
 
-void Device::hand_over() { backend_->hand_over(); }
+void Device::hand_over() {
+  call([&] { backend_->hand_over(caller_); });
+  shed();
+}
 
 Block Device::pinned(std::size_t bytes) {
   bytes = size_class(bytes);

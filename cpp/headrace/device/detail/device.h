@@ -2,7 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -26,12 +26,16 @@ struct DeviceOptions {
   std::shared_ptr<Allocator> allocator{};
 };
 
-/// What has crossed the bus, and how often the host has waited.
+/// What has crossed the bus, how often the host has waited, and what kernels were given.
 struct Traffic {
   std::uint64_t bytes_up = 0;
   std::uint64_t bytes_down = 0;
   std::uint64_t uploads = 0;
   std::uint64_t waits = 0;
+  std::uint64_t items = 0;
+  std::uint64_t threads = 0;
+  /// The bits that sorts looked at, times their keys.
+  std::uint64_t sorted_bits = 0;
 };
 
 class Device;
@@ -76,7 +80,7 @@ class Device : public std::enable_shared_from_this<Device> {
   /// Recycled memory for one step. Queued work may still use a block after it is dropped.
   template <class T = std::byte>
   Block scratch(std::size_t count) {
-    return recycled(count * sizeof(T));
+    return recycled(idle_scratch_, count * sizeof(T));
   }
   template <class T>
   Block zeros(std::size_t count) {
@@ -84,21 +88,30 @@ class Device : public std::enable_shared_from_this<Device> {
     fill(block.get(), 0, count * sizeof(T));
     return block;
   }
+  /// Scratch that the caller's work on the stream of this call will use. Once it is dropped, it is
+  /// not used again until our work follows that stream's.
+  Block lend(std::size_t bytes);
   /// Allocates exactly `bytes`. The first trim() after the block is dropped frees it.
   Block allocate_persistent(std::size_t bytes);
   /// Waits, and hands back the persistent blocks that were dropped and, if asked, all idle scratch.
   void trim(bool scratch = false);
+  /// Hands back idle scratch beyond a fixed amount. Every wait and hand_over() does so too.
+  void shed();
 
+  /// Starts a call that reads what the caller has queued on `stream`.
   void use_stream(std::uintptr_t stream);
   void copy(void* to, const void* from, std::size_t bytes);
   void fill(void* to, std::uint8_t value, std::size_t bytes);
   /// `width` is that of the widest row, for a kernel that takes a Lane.
   void run(const Kernel& kernel, std::size_t items, std::size_t width = 1);
-  void sort(Key* keys, std::size_t count);
+  /// A stable sort by group and id. The ids differ only in their low `id_bits`, and the groups are
+  /// below `groups` or are Key::kLeftOut.
+  void sort(Key* keys, std::size_t count, U32 id_bits, std::size_t groups);
   void synchronize();
+  /// Ends a call that began with use_stream(), and whose results the caller's work will read.
   void hand_over();
 
-  /// Host memory for one send().
+  /// Host memory for one send(), or for a kernel to write.
   Block pinned(std::size_t bytes);
   void send(void* to, const Block& pinned, std::size_t bytes);
   template <class T>
@@ -109,17 +122,26 @@ class Device : public std::enable_shared_from_this<Device> {
   }
   void upload_to(void* to, std::span<const std::byte> bytes);
   Download download(const void* from, std::size_t bytes);
+  /// Counts bytes that a kernel wrote into pinned memory.
+  void count_download(std::size_t bytes) { traffic_.bytes_down += bytes; }
 
  private:
   class SortScratch;
-  using Idle = std::multimap<std::size_t, void*>;
+  struct Piece {
+    void* memory;
+    std::size_t bytes;
+    std::uintptr_t lent_to;
+  };
+  // The latest to be dropped is last.
+  using Idle = std::list<Piece>;
 
   Allocator& allocator() const { return allocator_ ? *allocator_ : *backend_; }
   void* allocate(std::size_t bytes);
   void* take(Idle& idle, std::size_t bytes);
-  void give(Idle& idle, void* memory, std::size_t bytes) noexcept;
+  Idle take_all(Idle& idle);
+  void give(Idle& idle, Idle pieces) noexcept;
   Block block_of(Idle& idle, void* memory, std::size_t bytes);
-  Block recycled(std::size_t bytes);
+  Block recycled(Idle& when_dropped, std::size_t bytes);
   template <class Work>
   void call(const Work& work) const;
 
@@ -127,8 +149,11 @@ class Device : public std::enable_shared_from_this<Device> {
   std::unique_ptr<Backend> backend_;
   std::shared_ptr<Allocator> allocator_;
   Traffic traffic_;
+  // The stream of the latest use_stream(). Once that call has ended, it is only compared.
+  std::uintptr_t caller_ = 0;
   std::mutex mutex_;
   Idle idle_scratch_;
+  Idle returned_;
   Idle dropped_;
   Idle idle_pinned_;
   // Queued copies may use these until the next wait.

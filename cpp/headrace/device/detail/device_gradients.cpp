@@ -1,5 +1,6 @@
 #include "headrace/device/detail/device_gradients.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "headrace/base/error.h"
@@ -24,6 +25,7 @@ void DeviceGradients::clear() {
   parts_.clear();
   numbers_.reset();
   squares_.reset();
+  device_tables_->device().shed();
 }
 
 bool DeviceGradients::are_finite() const {
@@ -44,15 +46,17 @@ void DeviceGradients::merge(std::size_t workers) {
   for (const OwnedEntries& part : parts_) count += part.count;
   OwnedEntries all(device, count);
   Block values = device.scratch<float*>(count);
+  all.id_bits = 0;
   U32 first = 0;
   for (const OwnedEntries& part : parts_) {
     device.run(JoinEntries{device_tables_->views(), device_tables_->num_tables(),
                            static_cast<U32>(workers), part.view(), all.view(), first},
                part.count);
     all.floats.insert(all.floats.end(), part.floats.begin(), part.floats.end());
+    all.id_bits = std::max(all.id_bits, part.id_bits);
     first += part.count;
   }
-  device.sort(as<Key>(all.keys), count);
+  device.sort(as<Key>(all.keys), count, all.id_bits, (workers + 1) * device_tables_->num_tables());
   device.run(AddEntries{device_tables_->views(), device_tables_->num_tables(), all.view(),
                         as<float*>(values)},
              count, device_tables_->width());

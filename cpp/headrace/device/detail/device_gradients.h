@@ -20,6 +20,8 @@ struct OwnedEntries {
   Block values;
   U32 count;
   std::vector<Block> floats;
+  /// The ids have no bit set above these.
+  U32 id_bits = 64;
   /// Whether the entries are in the order of their groups, with each id at most once.
   bool merged = false;
 };

@@ -1,6 +1,7 @@
 #include "headrace/device/detail/device_lookup.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <utility>
 
@@ -108,6 +109,17 @@ void pack(const Source& source, SegmentView& segment, Packer& packer) {
   }
 }
 
+U32 count_id_bits(std::span<const Source> sources) {
+  std::uint64_t bits = 0;
+  for (const Source& source : sources) {
+    // The keys of other tables than the device's are numbers among the distinct ids.
+    if (source.kind != Source::Kind::kOnDevice) bits |= source.num_occurrences;
+    if (source.kind == Source::Kind::kSent) continue;
+    for (const std::int64_t id : source.ids) bits |= static_cast<std::uint64_t>(id);
+  }
+  return static_cast<U32>(std::bit_width(bits));
+}
+
 }  // namespace
 
 DeviceLookup::DeviceLookup(DeviceTables& device_tables, std::span<const Source> sources,
@@ -133,7 +145,9 @@ DeviceLookup::DeviceLookup(DeviceTables& device_tables, std::span<const Source> 
                              as<Occurrence>(occurrences_), as<Key>(keys_)},
              num_occurrences_);
   if (step) {
-    device.sort(as<Key>(keys_), num_occurrences_);
+    id_bits_ = count_id_bits(sources);
+    device.sort(as<Key>(keys_), num_occurrences_, id_bits_,
+                device_tables.num_tables() + segments_.size());
     admit(device_tables, *step);
   }
   device.run(FindRows{device_tables.views(), sent_segments(), as<Occurrence>(occurrences_)},
@@ -225,7 +239,8 @@ Download DeviceLookup::reduce(DeviceTables& device_tables, std::span<const Sink>
     device.run(DropOccurrences{as<Flow>(sent_flows), as<Occurrence>(occurrences_), as<Key>(keys_),
                                as<Key>(keys)},
                num_occurrences_);
-    device.sort(as<Key>(keys), num_occurrences_);
+    // The keys that stay are in order already.
+    device.sort(as<Key>(keys), num_occurrences_, 0, device_tables.num_tables() + segments_.size());
   }
   const SortedOccurrences sorted{sent_segments(), as<Flow>(sent_flows),
                                  as<Occurrence>(occurrences_), as<Key>(keys), num_occurrences_};
@@ -233,6 +248,7 @@ Download DeviceLookup::reduce(DeviceTables& device_tables, std::span<const Sink>
     device.run(SumOccurrences{sorted, level}, num_occurrences_, device_tables.width());
   device.run(EmitSums{sorted, as<Key>(entries.keys), as<float*>(entries.values)}, num_occurrences_,
              device_tables.width());
+  entries.id_bits = id_bits_;
   entries.merged = !keeps_located;
   if (keeps) kept.add(std::move(entries));
   return copied == 0 ? Download() : device.download(copies.get(), copied * sizeof(float));

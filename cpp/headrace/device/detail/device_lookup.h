@@ -67,6 +67,8 @@ class DeviceLookup {
   std::vector<SegmentView> segments_;
   U32 num_occurrences_ = 0;
   U32 num_bags_ = 0;
+  // Enough for every key's id, and for the ids of the entries that they become.
+  U32 id_bits_ = 0;
   Block sent_;
   Block occurrences_;
   Block keys_;

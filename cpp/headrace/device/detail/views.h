@@ -181,10 +181,6 @@ struct Key {
   U32 group;
   U32 position;
 
-  HEADRACE_SHARED bool operator<(const Key& other) const {
-    if (group != other.group) return group < other.group;
-    return id != other.id ? id < other.id : position < other.position;
-  }
   HEADRACE_SHARED bool same_run(const Key& other) const {
     return group == other.group && id == other.id;
   }

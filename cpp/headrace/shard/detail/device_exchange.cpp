@@ -33,7 +33,7 @@ DeviceSendBuffers Exchange::serve(ReceiveBuffers requests, Mode mode, Stream str
   parallel_for(engine_->threads(), num_tables(), [&](std::size_t table) {
     if (engine_->host_table(table) != nullptr) rows[table] = admit(table, asked, requests, mode);
   });
-  DeviceSendBuffers answers{side.gpu().scratch(layout.bytes()), layout.sizes()};
+  DeviceSendBuffers answers{side.gpu().lend(layout.bytes()), layout.sizes()};
   std::vector<Source> sources;
   for (std::size_t table = 0; table < num_tables(); ++table) {
     for (std::size_t worker = 0; worker < shard_.workers; ++worker) {
@@ -113,7 +113,7 @@ DeviceSendBuffers Exchange::send_gradients(double scale, Stream stream) {
   }
   const Block sent_counts = gpu.upload<U32>(counts);
   const MessageLayout layout(row_format(true), std::move(counts), workers);
-  DeviceSendBuffers buffers{gpu.scratch(layout.bytes()), layout.sizes()};
+  DeviceSendBuffers buffers{gpu.lend(layout.bytes()), layout.sizes()};
   std::vector<device::Region> regions;
   std::byte* const bytes = buffers.bytes.get();
   std::byte* message = bytes;

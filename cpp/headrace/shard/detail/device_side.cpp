@@ -144,7 +144,7 @@ void DeviceSide::pool(Route& route, std::vector<Source> sources, bool stays_on_d
   std::size_t total = 0;
   route.for_outputs(
       [&](Route::Output&, std::size_t floats) { total += round_up(floats, kAlignedFloats); });
-  Block vectors = gpu().scratch<float>(total);
+  Block vectors = stays_on_device ? gpu().lend(total * sizeof(float)) : gpu().scratch<float>(total);
   auto* next = as<float>(vectors);
   route.for_outputs([&](Route::Output& output, std::size_t floats) {
     output.data = std::exchange(next, next + round_up(floats, kAlignedFloats));
