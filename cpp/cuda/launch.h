@@ -12,28 +12,11 @@
 #include <variant>
 
 #include "headrace/device/detail/backend.h"
+#include "headrace/device/detail/thread.h"
 
 // How kernels run, under any of Thrust's back ends.
 
 namespace headrace::device {
-
-template <class Work>
-inline constexpr bool kTakesLane = std::is_invocable_v<Work, U32, Lane>;
-
-template <class Work>
-struct Thread {
-  Work work;
-  U32 lane_shift;
-
-  HEADRACE_SHARED void operator()(std::size_t index) const {
-    if constexpr (kTakesLane<Work>) {
-      const std::size_t lanes = std::size_t{1} << lane_shift;
-      work(static_cast<U32>(index >> lane_shift), Lane{index & (lanes - 1), lanes});
-    } else {
-      work(static_cast<U32>(index));
-    }
-  }
-};
 
 /// `numbering(count)` gives an iterator over the numbers of that many threads.
 template <class Policy, class Numbering>
@@ -41,9 +24,8 @@ void launch(Policy policy, const Kernel& kernel, U32 items, U32 lane_shift,
             const Numbering& numbering) {
   std::visit(
       [&](const auto& work) {
-        using Work = std::decay_t<decltype(work)>;
-        const std::size_t count = std::size_t{items} << (kTakesLane<Work> ? lane_shift : 0);
-        thrust::for_each_n(policy, numbering(count), count, Thread<Work>{work, lane_shift});
+        const Thread<std::decay_t<decltype(work)>> thread{work, items, lane_shift};
+        thrust::for_each_n(policy, numbering(thread.count()), thread.count(), thread);
       },
       kernel);
 }

@@ -10,11 +10,11 @@
 namespace headrace::device {
 
 using Kernel =
-    std::variant<ClearRecords, LinkRecords, ClearChanges, SelectRecords, FindIds, EraseRecords,
-                 CopyRows, PutRecords, ListOccurrences, ProbeRuns, AdmitRuns, StartRows, FindRows,
-                 PoolBags, DropOccurrences, SumOccurrences, EmitSums, JoinEntries, AddEntries,
-                 CheckEntries, MeasureEntries, SumSquares, AccumulateRows, UpdateRows, FindGroups,
-                 PackEntries, UnpackEntries>;
+    std::variant<ClearRecords, LinkRecords, ClearChanges, SelectRecords, FindIds, CopyRecords,
+                 EraseRecords, CopyRows, PutRecords, ListOccurrences, ProbeRuns, AdmitRuns,
+                 StartRows, FindRows, CountUnknown, PoolBags, DropOccurrences, SumOccurrences,
+                 EmitSums, JoinEntries, AddEntries, CheckEntries, MeasureEntries, SumSquares,
+                 AccumulateRows, UpdateRows, FindGroups, PackEntries, UnpackEntries>;
 
 /// The low bits of the ids and of the groups that a sort looks at.
 struct KeyBits {
@@ -51,7 +51,7 @@ class Backend : public Allocator {
   /// Queues a copy. Each of `to` and `from` is device memory or pinned host memory.
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
   virtual void fill(void* to, std::uint8_t value, std::size_t bytes) = 0;
-  /// A kernel that takes a Lane gets 2^`lane_shift` threads per item.
+  /// A kernel that takes a Lane gets 2^`lane_shift` threads per item, shared out as Thread says.
   virtual void run(const Kernel& kernel, U32 items, U32 lane_shift) = 0;
   /// Stable: it does not look at positions.
   virtual void sort(Key* keys, U32 count, KeyBits bits, Allocator& scratch) = 0;

@@ -62,6 +62,9 @@ struct SortedOccurrences {
   HEADRACE_SHARED const Occurrence& occurrence(U32 i) const {
     return occurrences[keys[i].position];
   }
+  HEADRACE_SHARED std::size_t width(U32 i) const {
+    return keys[i].group == Key::kLeftOut ? 1 : segments[occurrence(i).segment].dim;
+  }
   HEADRACE_SHARED float* sum(U32 i) const {
     const SegmentView& segment = segments[occurrence(i).segment];
     return flows[occurrence(i).segment].sums +
@@ -84,6 +87,7 @@ struct SumOccurrences {
   SortedOccurrences sorted;
   Level level;
 
+  HEADRACE_SHARED std::size_t width(U32 i) const { return sorted.width(i); }
   HEADRACE_SHARED void operator()(U32 i, Lane lane) const {
     const Key key = sorted.keys[i];
     if (key.group == Key::kLeftOut || (i % level.span != 0 && !starts_run(sorted.keys, i))) return;
@@ -110,6 +114,7 @@ struct EmitSums {
   Key* keys;
   float** values;
 
+  HEADRACE_SHARED std::size_t width(U32 i) const { return sorted.width(i); }
   HEADRACE_SHARED void operator()(U32 i, Lane lane) const {
     Key key = sorted.keys[i];
     const Occurrence occurrence = sorted.occurrence(i);

@@ -13,6 +13,7 @@
 
 #include "headrace/base/detail/arithmetic.h"
 #include "headrace/base/error.h"
+#include "headrace/device/detail/thread.h"
 
 namespace headrace::device {
 namespace {
@@ -220,9 +221,14 @@ void Device::fill(void* to, std::uint8_t value, std::size_t bytes) {
 }
 
 void Device::run(const Kernel& kernel, std::size_t items, std::size_t width) {
-  const auto lane_shift =
-      static_cast<U32>(std::bit_width(std::clamp<std::size_t>(width, 1, 32) - 1));
-  if (items > 0) call([&] { backend_->run(kernel, static_cast<U32>(items), lane_shift); });
+  if (items == 0) return;
+  const auto count = static_cast<U32>(items);
+  const U32 shift = lane_shift_for(width);
+  call([&] { backend_->run(kernel, count, shift); });
+  traffic_.items += items;
+  traffic_.threads += std::visit(
+      [&]<class Work>(const Work& work) { return Thread<Work>{work, count, shift}.count(); },
+      kernel);
 }
 
 void Device::sort(Key* keys, std::size_t count, U32 id_bits, std::size_t groups) {

@@ -102,7 +102,7 @@ class Device : public std::enable_shared_from_this<Device> {
   void use_stream(std::uintptr_t stream);
   void copy(void* to, const void* from, std::size_t bytes);
   void fill(void* to, std::uint8_t value, std::size_t bytes);
-  /// `width` is that of the widest row, for a kernel that takes a Lane.
+  /// `width` is that of a typical row, for a kernel that takes a Lane.
   void run(const Kernel& kernel, std::size_t items, std::size_t width = 1);
   /// A stable sort by group and id. The ids differ only in their low `id_bits`, and the groups are
   /// below `groups` or are Key::kLeftOut.

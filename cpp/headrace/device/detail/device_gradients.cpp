@@ -106,8 +106,8 @@ void DeviceGradients::apply(std::span<const std::unique_ptr<AnyTable>> tables, U
   }
   Device& device = device_tables_->device();
   const Block sent = device.upload<TableStep>(steps);
-  const MeasuredEntries all{device_tables_->views(), as<TableStep>(sent), parts_[0].view(),
-                            as<U32>(numbers_)};
+  const MeasuredEntries all{device_tables_->views(), device_tables_->num_tables(),
+                            as<TableStep>(sent), parts_[0].view(), as<U32>(numbers_)};
   if (accumulates) device.run(AccumulateRows{all}, all.entries.count);
   device.run(UpdateRows{all}, all.entries.count, device_tables_->width());
   clear();

@@ -152,6 +152,11 @@ DeviceLookup::DeviceLookup(DeviceTables& device_tables, std::span<const Source> 
   }
   device.run(FindRows{device_tables.views(), sent_segments(), as<Occurrence>(occurrences_)},
              num_occurrences_);
+  if (std::ranges::any_of(segments_, &SegmentView::counts_unknown)) {
+    device.run(CountUnknown{device_tables.views(), sent_segments(), as<Occurrence>(occurrences_),
+                            num_occurrences_},
+               ceil_div(num_occurrences_, CountUnknown::kChunk));
+  }
   device.run(PoolBags{sent_segments(), num_segments, as<Occurrence>(occurrences_)}, num_bags_,
              device_tables.width());
   device_tables.counters_changed();
@@ -187,8 +192,11 @@ void DeviceLookup::admit(DeviceTables& device_tables, std::int64_t step) const {
   device.run(ProbeRuns{tables, device_tables.num_tables(), sent_segments(),
                        as<Occurrence>(occurrences_), keys, num_occurrences_, admissions},
              num_occurrences_);
-  device.run(AdmitRuns{tables, keys, admissions, static_cast<U32>(step)}, num_occurrences_);
-  device.run(StartRows{tables, keys, admissions}, num_occurrences_, device_tables.width());
+  device_tables.eviction_lists().log(num_occurrences_, [&](UseLog log) {
+    device.run(AdmitRuns{tables, keys, admissions, static_cast<U32>(step), log}, num_occurrences_);
+  });
+  device.run(StartRows{tables, device_tables.num_tables(), keys, admissions}, num_occurrences_,
+             device_tables.width());
 }
 
 Download DeviceLookup::reduce(DeviceTables& device_tables, std::span<const Sink> sinks,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <unordered_set>
 #include <utility>
 
 #include "headrace/base/error.h"
@@ -11,8 +12,6 @@
 namespace headrace::device {
 namespace {
 
-constexpr std::size_t kSampled = 4096;
-
 // For each distinct id, the index of its last occurrence.
 std::vector<std::size_t> last_occurrences(std::span<const std::int64_t> ids) {
   std::vector<std::int64_t> distinct(ids.size());
@@ -20,12 +19,6 @@ std::vector<std::size_t> last_occurrences(std::span<const std::int64_t> ids) {
   std::vector<std::size_t> indices(dedupe(ids, distinct.data(), numbers.data()));
   for (std::size_t i = 0; i < ids.size(); ++i) indices[numbers[i]] = i;
   return indices;
-}
-
-void keep_lowest(std::vector<EvictionQueue::Entry>& entries, std::size_t count) {
-  if (count >= entries.size()) return;
-  std::ranges::nth_element(entries, entries.begin() + static_cast<std::ptrdiff_t>(count));
-  entries.resize(count);
 }
 
 }  // namespace
@@ -114,6 +107,7 @@ void DeviceTable::reserve(std::size_t ids) {
 }
 
 void DeviceTable::expect(std::size_t ids) {
+  batch_ = ids;
   device_tables_->expect(number_, DeviceTables::kRows, max_new(ids));
   if (config().admit_after > 1)
     device_tables_->expect(number_, DeviceTables::kCandidates, max_new(ids));
@@ -122,7 +116,7 @@ void DeviceTable::expect(std::size_t ids) {
 TableStats DeviceTable::stats() const {
   TableStats stats = common_stats();
   stats.device_bytes = static_cast<std::int64_t>(rows().bytes() + candidates().bytes());
-  stats.bytes += stats.device_bytes;
+  stats.bytes += stats.device_bytes + static_cast<std::int64_t>(lists().bytes(number_));
   stats.admissions =
       admissions_ + static_cast<std::int64_t>(device_tables_->counters(number_).admissions);
   stats.evictions = evictions_;
@@ -150,83 +144,106 @@ void DeviceTable::write(std::span<const std::int64_t> ids, const float* weights,
     records.push_back({ids[index], static_cast<U32>(step), 0, 0, true, true});
   make_room(DeviceTables::kRows, records.size(), false);
   candidates().erase(ids_of(records));
-  device_tables_->put(number_, DeviceTables::kRows, records, format().state_offset(),
-                      [&](std::size_t i, std::byte* row) {
-                        format().store_weights(weights + indices[i] * format().dim, row);
-                      });
+  lists().change([&] {
+    auto& [by_age, by_frequency] = lists().of(number_);
+    if (by_age.bound() || by_frequency.bound()) {
+      const std::vector<Record> before = rows().records_of(ids_of(records));
+      for (std::size_t i = 0; i < records.size(); ++i) {
+        if (before[i].live) continue;
+        by_age.add(records[i].use());
+        by_frequency.add(records[i].use());
+      }
+    }
+    device_tables_->put(number_, DeviceTables::kRows, records, format().state_offset(),
+                        [&](std::size_t i, std::byte* row) {
+                          format().store_weights(weights + indices[i] * format().dim, row);
+                        });
+  });
 }
 
-void DeviceTable::remove(std::span<const std::int64_t> ids) {
-  if (ids.empty()) return;
-  std::size_t left = knows_changes() ? size() : 0;
-  if (knows_changes())
+void DeviceTable::remove(std::span<const Use> uses, const LowestRows* taken_off) {
+  if (uses.empty()) return;
+  std::vector<std::int64_t> ids(uses.size());
+  std::ranges::transform(uses, ids.begin(), &Use::id);
+  if (knows_changes()) {
+    std::size_t left = size();
     for (const std::int64_t id : ids) note_removal(id, left--);
-  rows().erase(ids);
-  device_tables_->counters_changed();
+  }
+  device_tables_->erase_rows(number_, ids);
+  auto& [by_age, by_frequency] = lists().of(number_);
+  for (LowestRows* list : {&by_age, &by_frequency}) {
+    if (list == taken_off) continue;
+    for (const Use& use : uses) list->remove(use);
+  }
 }
 
 std::size_t DeviceTable::erase(std::span<const std::int64_t> ids) {
+  if (ids.empty()) return 0;
   std::vector<std::int64_t> distinct;
   for (const std::size_t index : last_occurrences(ids)) distinct.push_back(ids[index]);
   candidates().erase(distinct);
   device_tables_->counters_changed();
-  const Download numbers =
-      device_tables_->device().download(rows().find(distinct).get(), distinct.size() * sizeof(U32));
-  std::vector<std::int64_t> present;
-  for (std::size_t i = 0; i < distinct.size(); ++i) {
-    if (numbers.get<U32>()[i] != kNoRow) present.push_back(distinct[i]);
+  std::vector<Use> present;
+  for (const Record& record : rows().records_of(distinct)) {
+    if (record.live) present.push_back(record.use());
   }
-  remove(present);
+  lists().change([&] { remove(present, nullptr); });
   return present.size();
 }
 
-// `ids` may include those of other workers.
+// The ids are usually the lowest rows, which are known without asking the device.
 void DeviceTable::evict_ids(std::span<const std::int64_t> ids) {
-  evictions_ += static_cast<std::int64_t>(erase(ids));
+  std::unordered_set<std::int64_t> rest(ids.begin(), ids.end());
+  lists().change([&] {
+    const std::vector<Use> uses =
+        lowest_rows().take_while([&](const Use& use) { return rest.erase(use.id) > 0; });
+    remove(uses, &lowest_rows());
+    evictions_ += std::ssize(uses);
+  });
+  evictions_ += static_cast<std::int64_t>(erase(std::vector(rest.begin(), rest.end())));
 }
 
 void DeviceTable::drop_used_until(std::uint32_t step) {
-  const std::vector<std::int64_t> ids = ids_of(rows().select({.score = step}));
-  remove(ids);
-  evictions_ += std::ssize(ids);
+  lists().change([&] {
+    LowestRows& by_age = lists().of(number_).by_age;
+    by_age.cover(rows(), 0, step, batch_);
+    const std::vector<Use> uses =
+        by_age.take_while([step](const Use& use) { return use.last_step <= step; });
+    remove(uses, &by_age);
+    evictions_ += std::ssize(uses);
+  });
 }
 
 void DeviceTable::evict_lowest(std::size_t count) {
-  std::vector<std::int64_t> ids;
-  for (const EvictionQueue::Entry entry : lowest(count)) ids.push_back(entry.id);
-  remove(ids);
-  evictions_ += std::ssize(ids);
+  lists().change([&] {
+    const std::vector<Use> uses = take_lowest(count);
+    remove(uses, &lowest_rows());
+    evictions_ += std::ssize(uses);
+  });
 }
 
-// A sample tells how far to select, so that little more than the result crosses the bus.
-std::vector<EvictionQueue::Entry> DeviceTable::lowest(std::size_t count) const {
-  const Selection all{.by_count = keeps_counts()};
-  const auto select = [&](Selection selection, std::size_t stride) {
-    std::vector<EvictionQueue::Entry> entries;
-    for (const Record& record : rows().select(selection, stride))
-      entries.push_back({all.score_of(record), record.id});
-    return entries;
-  };
-  const std::size_t stride = rows().capacity() / kSampled + 1;
-  std::vector<EvictionQueue::Entry> sample = select(all, stride);
-  std::ranges::sort(sample);
-  std::vector<EvictionQueue::Entry> entries =
-      stride == 1 ? sample : std::vector<EvictionQueue::Entry>();
-  for (std::size_t index = count / stride * 5 / 4 + 4; stride > 1 && entries.size() < count;
-       index *= 2) {
-    const bool is_last = index >= sample.size();
-    entries =
-        select(is_last ? all : Selection{sample[index].score, sample[index].id, all.by_count}, 1);
-    if (is_last) break;
-  }
-  keep_lowest(entries, count);
-  return entries;
+LowestRows& DeviceTable::lowest_rows() const {
+  auto& [by_age, by_frequency] = lists().of(number_);
+  return keeps_counts() ? by_frequency : by_age;
+}
+
+std::vector<Use> DeviceTable::take_lowest(std::size_t count) const {
+  LowestRows& list = lowest_rows();
+  list.cover(rows(), count, std::nullopt, batch_);
+  std::size_t offered = 0;
+  return list.take_while([&](const Use&) { return ++offered <= count; });
 }
 
 std::vector<EvictionQueue::Entry> DeviceTable::eviction_candidates(std::size_t count) {
   if (!keeps_ages()) return {};
-  std::vector<EvictionQueue::Entry> entries = lowest(count);
-  std::ranges::sort(entries);
+  std::vector<EvictionQueue::Entry> entries;
+  lists().change([&] {
+    LowestRows& list = lowest_rows();
+    for (const Use& use : take_lowest(count)) {
+      entries.push_back({list.score_of(use), use.id});
+      list.add(use);
+    }
+  });
   return entries;
 }
 

@@ -54,10 +54,13 @@ class DeviceTable final : public AnyTable {
   void make_room(DeviceTables::Which which, std::size_t extra, bool exact);
   std::size_t max_new(std::size_t ids) const;
   IdIndex download_candidates() const;
-  /// The `count` rows with the lowest eviction scores, in no useful order.
-  std::vector<EvictionQueue::Entry> lowest(std::size_t count) const;
-  /// Removes the rows of `ids`, which are distinct and all have one.
-  void remove(std::span<const std::int64_t> ids);
+  EvictionLists& lists() const { return device_tables_->eviction_lists(); }
+  /// The list by which `max_rows` evicts.
+  LowestRows& lowest_rows() const;
+  /// Takes the `count` lowest rows off that list, in order.
+  std::vector<Use> take_lowest(std::size_t count) const;
+  /// Removes distinct rows from the table and from its lists, but for one that they were taken off.
+  void remove(std::span<const Use> uses, const LowestRows* taken_off);
 
   std::uint64_t seed_;
   DeviceTables* device_tables_;
@@ -65,6 +68,8 @@ class DeviceTable final : public AnyTable {
   // Admissions before the table moved to the device. The device counts the later ones.
   std::int64_t admissions_;
   std::int64_t evictions_;
+  // The ids of the latest training lookup.
+  std::size_t batch_ = 0;
 };
 
 }  // namespace headrace::device

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "headrace/base/detail/arithmetic.h"
+#include "headrace/device/detail/thread.h"
 #include "headrace/kernels/detail/update.h"
 
 namespace headrace::device {
@@ -20,7 +21,9 @@ DeviceTables::DeviceTables(std::shared_ptr<Device> device,
                            std::span<const std::unique_ptr<AnyTable>> tables)
     : device_(std::move(device)),
       quantiles_(device_->upload(normal_quantiles())),
-      counters_(device_->scratch<TableCounters>(tables.size())) {
+      counters_(device_->scratch<TableCounters>(tables.size())),
+      eviction_lists_(*device_, tables.size()) {
+  std::size_t lane_shifts = 0;
   for (const std::unique_ptr<AnyTable>& table : tables) {
     const TableConfig& config = table->config();
     views_.push_back(
@@ -38,13 +41,15 @@ DeviceTables::DeviceTables(std::shared_ptr<Device> device,
          .keeps_counts = table->keeps_counts(),
          .replicated = config.replicated,
          .is_lazy = table->is_lazy()});
-    width_ = std::max(width_, table->format().dim);
+    lane_shifts += lane_shift_for(table->format().dim);
   }
+  if (!tables.empty()) width_ <<= ceil_div(lane_shifts, tables.size());
   clear();
 }
 
 void DeviceTables::clear() {
   stores_.clear();
+  eviction_lists_.reset();
   for (const TableView& table : views_) {
     stores_.emplace_back(*device_, table.format.bytes(), &table.counters->rows);
     stores_.emplace_back(*device_, 0, &table.counters->candidates);
@@ -77,6 +82,14 @@ void DeviceTables::counters_changed() {
   latest_ = device_->download(counters_.get(), views_.size() * sizeof(TableCounters));
 }
 
+void DeviceTables::erase_rows(std::size_t table, std::span<const std::int64_t> ids) {
+  if (latest_ && latest_->has_arrived()) refresh();
+  store(table, kRows).erase(ids);
+  bound(table, kRows).size -= static_cast<U32>(ids.size());
+  latest_.reset();
+  if (is_stale_) counters_changed();
+}
+
 void DeviceTables::refresh() {
   if (!is_stale_) return;
   if (!latest_) counters_changed();
@@ -96,9 +109,7 @@ void DeviceTables::reserve(std::size_t table, Which which, std::size_t extra, bo
   if (!grown.has_room(bound(table, which), extra)) refresh();
   if (!grown.has_room(bound(table, which), extra)) {
     sent_views_.reset();
-    is_stale_ = true;
     grown.grow(bound(table, which), extra, exact);
-    refresh();
   }
 }
 
@@ -129,8 +140,7 @@ void DeviceTables::put(std::size_t table, Which which, std::span<const Record> r
                        const std::function<void(std::size_t, std::byte*)>& make) {
   if (records.empty()) return;
   // Some of the records may be there already, so only the counters can tell the size.
-  is_stale_ = true;
-  latest_.reset();
+  expect(table, which, records.size());
   const Store& into = store(table, which);
   for (std::size_t first = 0; first < records.size(); first += rows_per_chunk(row_bytes)) {
     const auto chunk =
@@ -146,7 +156,7 @@ void DeviceTables::put(std::size_t table, Which which, std::span<const Record> r
                             static_cast<U32>(row_bytes / 4), as<U32>(rows)},
                  chunk.size());
   }
-  refresh();
+  counters_changed();
 }
 
 std::vector<std::int64_t> ids_of(std::span<const Record> records) {

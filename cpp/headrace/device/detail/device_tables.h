@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "headrace/device/detail/eviction_lists.h"
 #include "headrace/device/detail/store.h"
 #include "headrace/embedding/detail/any_table.h"
 
@@ -25,10 +26,11 @@ class DeviceTables {
 
   Device& device() const { return *device_; }
   U32 num_tables() const { return static_cast<U32>(views_.size()); }
-  /// The dimension of the widest table.
+  /// A typical width of the tables' rows: the geometric mean of their lanes.
   std::size_t width() const { return width_; }
   /// The device's copy of all views.
   const TableView* views();
+  EvictionLists& eviction_lists() { return eviction_lists_; }
 
   const Store& store(std::size_t table, Which which) const { return stores_[2 * table + which]; }
   const TableCounters& counters(std::size_t table);
@@ -38,6 +40,9 @@ class DeviceTables {
   void expect(std::size_t table, Which which, std::size_t extra);
   /// To be called after kernels that change counters.
   void counters_changed();
+  /// Erases the rows of distinct ids, which all have one. Unlike counters_changed(), it leaves
+  /// counters that were known known.
+  void erase_rows(std::size_t table, std::span<const std::int64_t> ids);
   /// Empties all stores, and hands back their memory.
   void clear();
 
@@ -62,6 +67,7 @@ class DeviceTables {
   std::vector<TableView> views_;
   Block sent_views_;
   std::vector<Store> stores_;
+  EvictionLists eviction_lists_;
   std::size_t width_ = 1;
   std::vector<TableCounters> bounds_;
   // Set while `bounds_` may be above the truth.

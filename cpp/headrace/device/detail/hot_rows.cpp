@@ -54,9 +54,8 @@ void HotRows::note(std::span<const std::int64_t> ids, std::span<const RowNumber>
 
 void HotRows::drop_forgotten() {
   if (forgotten_.empty()) return;
-  store().erase(forgotten_);
+  device_tables_->erase_rows(number_, forgotten_);
   forgotten_.clear();
-  device_tables_->counters_changed();
 }
 
 void HotRows::rebalance() {

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <algorithm>
+
 #include "headrace/device/detail/views.h"
 
 // A lookup in all tables at once. The occurrences of ids are numbered over all segments.
 //
-//     ListOccurrences -> sort -> ProbeRuns -> AdmitRuns -> StartRows -> FindRows -> PoolBags
+//     ListOccurrences -> sort -> ProbeRuns -> AdmitRuns -> StartRows -> FindRows
+//     -> CountUnknown -> PoolBags
 
 namespace headrace::device {
 
@@ -143,12 +146,44 @@ struct ProbeRuns {
   }
 };
 
+/// Tells the host of the uses of the rows that are next to be evicted, in no useful order.
+struct UseLog {
+  struct Bounds {
+    Selection by_age;
+    Selection by_frequency;
+
+    HEADRACE_SHARED bool includes(const Use& use) const {
+      return by_age.includes(use) || by_frequency.includes(use);
+    }
+  };
+  struct Change {
+    Use before;
+    Use after;
+    U32 table;
+    bool is_new;
+  };
+
+  /// One for each table. Null if nothing is logged.
+  const Bounds* bounds;
+  U32* size;
+  /// In the host's pinned memory.
+  Change* changes;
+
+  HEADRACE_SHARED void add(const Change& change) const {
+    if (bounds == nullptr) return;
+    const Bounds& bound = bounds[change.table];
+    if (bound.includes(change.after) || (!change.is_new && bound.includes(change.before)))
+      changes[fetch_add(size, 1U)] = change;
+  }
+};
+
 /// Items: sorted keys.
 struct AdmitRuns {
   const TableView* tables;
   const Key* keys;
   Admission* admissions;
   U32 step;
+  UseLog log;
 
   HEADRACE_SHARED void operator()(U32 i) const {
     Admission& admission = admissions[i];
@@ -170,18 +205,24 @@ struct AdmitRuns {
     }
     if (!table.keeps_ages) return;
     Record& record = table.rows.record(admission.row);
+    const Use before = record.use();
     record.last_step = step;
     record.changed = true;
     if (table.keeps_counts) record.count = saturating_add(record.count, admission.count);
+    log.add({before, record.use(), keys[i].group, admission.is_new});
   }
 };
 
 /// Items: sorted keys.
 struct StartRows {
   const TableView* tables;
+  U32 num_tables;
   const Key* keys;
   const Admission* admissions;
 
+  HEADRACE_SHARED std::size_t width(U32 i) const {
+    return keys[i].group < num_tables ? tables[keys[i].group].format.dim : 1;
+  }
   HEADRACE_SHARED void operator()(U32 i, Lane lane) const {
     if (!admissions[i].is_new) return;
     const TableView& table = tables[keys[i].group];
@@ -219,7 +260,29 @@ struct FindRows {
     }
     occurrences[i].row = row;
     if (segment.exists != nullptr) segment.exists[occurrence] = row != nullptr ? 1 : 0;
-    if (segment.counts_unknown && row == nullptr) fetch_add(&table.counters->unknown, Count{1});
+  }
+};
+
+/// Items: chunks of occurrences. Each adds to a table's counter once, where every unknown id would
+/// wait for its turn.
+struct CountUnknown {
+  static constexpr U32 kChunk = 64;
+
+  const TableView* tables;
+  const SegmentView* segments;
+  const Occurrence* occurrences;
+  U32 num_occurrences;
+
+  HEADRACE_SHARED void operator()(U32 chunk) const {
+    const U32 end = std::min((chunk + 1) * kChunk, num_occurrences);
+    for (U32 i = chunk * kChunk; i < end;) {
+      const U32 index = occurrences[i].segment;
+      Count unknown = 0;
+      for (; i < end && occurrences[i].segment == index; ++i)
+        unknown += occurrences[i].row == nullptr ? 1 : 0;
+      if (unknown > 0 && segments[index].counts_unknown)
+        fetch_add(&tables[segments[index].table].counters->unknown, unknown);
+    }
   }
 };
 
@@ -229,10 +292,14 @@ struct PoolBags {
   U32 num_segments;
   const Occurrence* occurrences;
 
+  HEADRACE_SHARED const SegmentView& segment_of(U32 i) const {
+    return segments[partition_point(num_segments,
+                                    [&](U32 k) { return segments[k].first_bag <= i; }) -
+                    1];
+  }
+  HEADRACE_SHARED std::size_t width(U32 i) const { return segment_of(i).dim; }
   HEADRACE_SHARED void operator()(U32 i, Lane lane) const {
-    const SegmentView& segment =
-        segments[partition_point(num_segments, [&](U32 k) { return segments[k].first_bag <= i; }) -
-                 1];
+    const SegmentView& segment = segment_of(i);
     const U32 bag = i - segment.first_bag;
     const U32 first = segment.starts == nullptr ? bag : segment.starts[bag];
     const U32 end = segment.starts == nullptr ? bag + 1 : segment.starts[bag + 1];

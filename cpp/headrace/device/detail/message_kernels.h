@@ -38,6 +38,7 @@ struct PackEntries {
   Precision wire;
   float scale;
 
+  HEADRACE_SHARED std::size_t width(U32 i) const { return entries.width(i, tables, num_tables); }
   HEADRACE_SHARED void operator()(U32 i, Lane lane) const {
     const Key key = entries.keys[i];
     const U32 table = key.group % num_tables;
@@ -69,9 +70,12 @@ struct UnpackEntries {
   Precision wire;
   Entries entries;
 
+  HEADRACE_SHARED const Region& region_of(U32 i) const {
+    return regions[partition_point(num_regions, [&](U32 k) { return regions[k].first <= i; }) - 1];
+  }
+  HEADRACE_SHARED std::size_t width(U32 i) const { return tables[region_of(i).table].format.dim; }
   HEADRACE_SHARED void operator()(U32 i, Lane lane) const {
-    const Region& region =
-        regions[partition_point(num_regions, [&](U32 k) { return regions[k].first <= i; }) - 1];
+    const Region& region = region_of(i);
     const std::size_t dim = tables[region.table].format.dim;
     const std::size_t index = i - region.first;
     for (std::size_t k = lane.first; k < dim; k += lane.step)

@@ -17,6 +17,10 @@ struct Entries {
   Key* keys;
   float** values;
   U32 count;
+
+  HEADRACE_SHARED std::size_t width(U32 i, const TableView* tables, U32 num_tables) const {
+    return keys[i].group == Key::kLeftOut ? 1 : tables[keys[i].group % num_tables].format.dim;
+  }
 };
 
 /// Items: the entries of `part`, which go to `all` from `first` on. Among several `workers`, a
@@ -50,6 +54,7 @@ struct AddEntries {
   Entries joined;
   float** values;
 
+  HEADRACE_SHARED std::size_t width(U32 i) const { return joined.width(i, tables, num_tables); }
   HEADRACE_SHARED void operator()(U32 i, Lane lane) const {
     const Key* keys = joined.keys;
     float* sum = starts_run(keys, i) ? joined.values[keys[i].position] : nullptr;
@@ -70,6 +75,7 @@ struct CheckEntries {
   Entries entries;
   U32* not_finite;
 
+  HEADRACE_SHARED std::size_t width(U32 i) const { return entries.width(i, tables, num_tables); }
   HEADRACE_SHARED void operator()(U32 i, Lane lane) const {
     const float* values = entries.values[i];
     if (values == nullptr) return;
@@ -157,6 +163,7 @@ struct TableStep {
 
 struct MeasuredEntries {
   const TableView* tables;
+  U32 num_tables;
   const TableStep* steps;
   Entries entries;
   const U32* numbers;
@@ -214,6 +221,9 @@ struct AccumulateRows {
 struct UpdateRows {
   MeasuredEntries all;
 
+  HEADRACE_SHARED std::size_t width(U32 i) const {
+    return all.entries.width(i, all.tables, all.num_tables);
+  }
   HEADRACE_SHARED void operator()(U32 i, Lane lane) const {
     const float* gradient = all.entries.values[i];
     if (gradient == nullptr) return;

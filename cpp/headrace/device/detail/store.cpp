@@ -35,7 +35,7 @@ bool Store::has_room(StoreCounters counters, std::size_t extra) const {
   return counters.size + extra <= capacity_ && counters.used_slots + extra <= num_slots_ * 3 / 4;
 }
 
-void Store::grow(StoreCounters counters, std::size_t extra, bool exact) {
+void Store::grow(StoreCounters& counters, std::size_t extra, bool exact) {
   const std::size_t wanted = counters.size + extra;
   if (wanted > kMaxRecords)
     throw CapacityError("a GPU holds at most ", kMaxRecords, " rows of a table.");
@@ -43,8 +43,10 @@ void Store::grow(StoreCounters counters, std::size_t extra, bool exact) {
     const std::size_t spare = exact ? 0 : std::min(capacity_, std::size_t{1} << view_.slab_shift);
     add_records(std::max(wanted, capacity_ + spare));
   }
-  if (counters.used_slots + extra > num_slots_ * 3 / 4)
+  if (counters.used_slots + extra > num_slots_ * 3 / 4) {
     rebuild_index(std::max(num_slots_, std::bit_ceil(2 * wanted)));
+    counters.used_slots = counters.size;
+  }
   device_->trim();
 }
 
@@ -89,10 +91,12 @@ void Store::rebuild_index(std::size_t slots) {
 }
 
 // Few records are usually selected, and one pass finds them. Otherwise it goes chunk by chunk.
-std::vector<Record> Store::select(Selection selection, std::size_t stride) const {
+std::vector<Record> Store::select(Selection selection, std::size_t stride,
+                                  std::size_t expected) const {
   std::vector<Record> selected;
   const std::size_t items = ceil_div(capacity_, stride);
-  const std::size_t room = std::min(items, kMaxSelected);
+  const std::size_t room = std::min(items, std::max(kMaxSelected, expected));
+  const std::size_t at_once = std::min(room, std::max(kFirstSelected, expected));
   const auto take = [&](std::size_t first, std::size_t count) {
     const Block found = device_->zeros<U32>(1);
     const Block records = device_->scratch<Record>(room);
@@ -100,11 +104,10 @@ std::vector<Record> Store::select(Selection selection, std::size_t stride) const
         SelectRecords{view_, selection, static_cast<U32>(first * stride), static_cast<U32>(stride),
                       static_cast<U32>(room), as<U32>(found), as<Record>(records)},
         count);
-    Download download =
-        device_->download(records.get(), std::min(room, kFirstSelected) * sizeof(Record));
+    Download download = device_->download(records.get(), at_once * sizeof(Record));
     const U32 size = *device_->download(found.get(), sizeof(U32)).get<U32>();
     if (size > room) return false;
-    if (size > kFirstSelected) download = device_->download(records.get(), size * sizeof(Record));
+    if (size > at_once) download = device_->download(records.get(), size * sizeof(Record));
     selected.insert(selected.end(), download.get<Record>(), download.get<Record>() + size);
     return true;
   };
@@ -112,6 +115,15 @@ std::vector<Record> Store::select(Selection selection, std::size_t stride) const
   for (std::size_t first = 0; first < items; first += room)
     take(first, std::min(room, items - first));
   return selected;
+}
+
+std::vector<Record> Store::records_of(std::span<const std::int64_t> ids) const {
+  if (ids.empty()) return {};
+  const Block sent = device_->upload(ids);
+  const Block records = device_->scratch<Record>(ids.size());
+  device_->run(CopyRecords{view_, as<std::int64_t>(sent), as<Record>(records)}, ids.size());
+  const Download download = device_->download(records.get(), ids.size() * sizeof(Record));
+  return {download.get<Record>(), download.get<Record>() + ids.size()};
 }
 
 Block Store::find(std::span<const std::int64_t> ids) const {

@@ -24,11 +24,15 @@ class Store {
   /// Whether `extra` more records fit, given the counters or bounds on them.
   bool has_room(StoreCounters counters, std::size_t extra) const;
   /// Makes room for `extra` more records, given the exact counters. Unless `exact`, it leaves some
-  /// to spare.
-  void grow(StoreCounters counters, std::size_t extra, bool exact);
+  /// to spare. It updates the counters.
+  void grow(StoreCounters& counters, std::size_t extra, bool exact);
 
   /// Downloads the selected records, waiting for the device. A `stride` above 1 takes a sample.
-  std::vector<Record> select(Selection selection, std::size_t stride = 1) const;
+  /// Up to `expected` records take one pass and one wait.
+  std::vector<Record> select(Selection selection, std::size_t stride = 1,
+                             std::size_t expected = 0) const;
+  /// Downloads each id's record, which is not live if the id is absent.
+  std::vector<Record> records_of(std::span<const std::int64_t> ids) const;
   /// Each id's number, or kNoRow.
   Block find(std::span<const std::int64_t> ids) const;
   /// Erases distinct ids. Returns the number that each had, or kNoRow.

@@ -3,6 +3,7 @@
 #include "headrace/device/detail/views.h"
 
 // Kernels on one table. Every kernel is called once per item, with a Lane if it takes one.
+// Such a kernel says how wide an item is, from memory that it does not write.
 
 namespace headrace::device {
 
@@ -32,18 +33,6 @@ struct ClearChanges {
   HEADRACE_SHARED void operator()(U32 i) const { store.record(i).changed = false; }
 };
 
-/// Which records SelectRecords takes: those up to a score and, at that score, up to an id.
-struct Selection {
-  std::uint64_t score = UINT64_MAX;
-  std::int64_t id = INT64_MAX;
-  bool by_count = false;
-  bool only_changed = false;
-
-  HEADRACE_SHARED std::uint64_t score_of(const Record& record) const {
-    return (by_count ? std::uint64_t{record.count} << 32 : 0) | record.last_step;
-  }
-};
-
 /// Items: every `stride`th record from `first`. It counts all that it selects, and keeps `room`.
 struct SelectRecords {
   StoreView store;
@@ -56,11 +45,9 @@ struct SelectRecords {
 
   HEADRACE_SHARED void operator()(U32 i) const {
     const Record record = store.record(first + i * stride);
-    const std::uint64_t score = selection.score_of(record);
-    if (!record.live || (selection.only_changed && !record.changed) || score > selection.score ||
-        (score == selection.score && record.id > selection.id)) {
+    if (!record.live || (selection.only_changed && !record.changed) ||
+        !selection.includes(record.use()))
       return;
-    }
     const U32 index = fetch_add(count, 1U);
     if (index < room) selected[index] = record;
   }
@@ -73,6 +60,18 @@ struct FindIds {
   U32* numbers;
 
   HEADRACE_SHARED void operator()(U32 i) const { numbers[i] = store.find(ids[i]); }
+};
+
+/// Items: ids. One that is absent gets a record that is not live.
+struct CopyRecords {
+  StoreView store;
+  const std::int64_t* ids;
+  Record* records;
+
+  HEADRACE_SHARED void operator()(U32 i) const {
+    const U32 number = store.find(ids[i]);
+    records[i] = number == kNoRow ? Record{} : store.record(number);
+  }
 };
 
 /// Items: distinct numbers, or kNoRow.
@@ -92,6 +91,7 @@ struct CopyRows {
   U32 words;
   U32* out;
 
+  HEADRACE_SHARED std::size_t width(U32 /*i*/) const { return words; }
   HEADRACE_SHARED void operator()(U32 i, Lane lane) const {
     const auto* row =
         numbers[i] == kNoRow ? nullptr : reinterpret_cast<const U32*>(store.row(numbers[i]));

@@ -52,6 +52,31 @@ HEADRACE_SHARED U32 partition_point(U32 count, const IsBefore& is_before) {
   return first;
 }
 
+/// What eviction knows of a row.
+struct Use {
+  std::int64_t id;
+  U32 last_step;
+  U32 count;
+};
+
+/// The rows up to a score and, at that score, up to an id.
+struct Selection {
+  std::uint64_t score = UINT64_MAX;
+  std::int64_t id = INT64_MAX;
+  bool by_count = false;
+  bool only_changed = false;
+
+  /// It includes one row at most.
+  static Selection lowest() { return {0, INT64_MIN}; }
+
+  HEADRACE_SHARED std::uint64_t score_of(const Use& use) const {
+    return (by_count ? std::uint64_t{use.count} << 32 : 0) | use.last_step;
+  }
+  HEADRACE_SHARED bool includes(const Use& use) const {
+    return score_of(use) != score ? score_of(use) < score : use.id <= id;
+  }
+};
+
 /// What is kept of each id beside its row.
 struct Record {
   std::int64_t id;
@@ -62,6 +87,8 @@ struct Record {
   U32 spare;
   bool live;
   bool changed;
+
+  HEADRACE_SHARED Use use() const { return {id, last_step, count}; }
 };
 
 struct Slab {
