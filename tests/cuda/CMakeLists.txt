@@ -14,7 +14,7 @@ endfunction()
 foreach(label emulated gpu)
   add_python_test(${label} workers HEADRACE_TEST_TABLES=cuda,hot,host
                   test_workers.py::test_the_library_on_several_workers)
-  add_python_test(${label} own HEADRACE_TEST_GPU=1 test_gpu.py)
+  add_python_test(${label} own HEADRACE_TEST_GPU=1 test_gpu.py test_gpu_costs.py)
   foreach(placement cuda hot host)
     add_python_test(${label} ${placement} HEADRACE_TEST_TABLES=${placement} ${suite})
   endforeach()
