@@ -81,7 +81,7 @@ struct CheckEntries {
     if (values == nullptr) return;
     for (std::size_t k = lane.first; k < tables[entries.keys[i].group % num_tables].format.dim;
          k += lane.step) {
-      if (!std::isfinite(values[k])) *not_finite = 1;
+      if (!std::isfinite(values[k])) store_shared(*not_finite, 1);
     }
   }
 };

@@ -17,25 +17,39 @@ namespace headrace::device {
 using U32 = std::uint32_t;
 using Count = unsigned long long;
 
-// Thrust's host back end runs one item at a time.
+// For words that several threads of one kernel use. As in CUDA, these order nothing else.
+
 template <class T>
 HEADRACE_SHARED T fetch_add(T* address, T value) {
 #ifdef __CUDA_ARCH__
   return atomicAdd(address, value);
 #else
-  const T before = *address;
-  *address = before + value;
-  return before;
+  return __atomic_fetch_add(address, value, __ATOMIC_RELAXED);
 #endif
 }
 
-HEADRACE_SHARED inline bool replace_if_equal(U32* address, U32 expected, U32 value) {
+HEADRACE_SHARED inline bool replace_if_equal(U32& word, U32 expected, U32 value) {
 #ifdef __CUDA_ARCH__
-  return atomicCAS(address, expected, value) == expected;
+  return atomicCAS(&word, expected, value) == expected;
 #else
-  if (*address != expected) return false;
-  *address = value;
-  return true;
+  return __atomic_compare_exchange_n(&word, &expected, value, false, __ATOMIC_RELAXED,
+                                     __ATOMIC_RELAXED);
+#endif
+}
+
+HEADRACE_SHARED inline U32 load_shared(const U32& word) {
+#ifdef __CUDA_ARCH__
+  return static_cast<const volatile U32&>(word);
+#else
+  return __atomic_load_n(&word, __ATOMIC_RELAXED);
+#endif
+}
+
+HEADRACE_SHARED inline void store_shared(U32& word, U32 value) {
+#ifdef __CUDA_ARCH__
+  static_cast<volatile U32&>(word) = value;
+#else
+  __atomic_store_n(&word, value, __ATOMIC_RELAXED);
 #endif
 }
 
@@ -151,8 +165,8 @@ struct StoreView {
   HEADRACE_SHARED void link(std::int64_t id, U32 number) const {
     for (std::uint64_t slot = hash_id(id);; ++slot) {
       U32* address = &slots[slot & slot_mask];
-      const U32 seen = *address;
-      if (seen < kErased || !replace_if_equal(address, seen, number)) continue;
+      const U32 seen = load_shared(*address);
+      if (seen < kErased || !replace_if_equal(*address, seen, number)) continue;
       if (seen == kNoRow) fetch_add(&counters->used_slots, 1U);
       return;
     }
@@ -161,8 +175,8 @@ struct StoreView {
   /// Erases a live record. No other thread may erase it too.
   HEADRACE_SHARED void erase(U32 number) const {
     std::uint64_t slot = hash_id(record(number).id);
-    while (slots[slot & slot_mask] != number) ++slot;
-    slots[slot & slot_mask] = kErased;
+    while (load_shared(slots[slot & slot_mask]) != number) ++slot;
+    store_shared(slots[slot & slot_mask], kErased);
     record(number).live = false;
     record(fetch_add(&counters->size, ~0U) - 1).spare = number;
   }
