@@ -18,14 +18,14 @@ SIDE_BY_SIDE := OMP_WAIT_POLICY=passive
 PIP_INSTALL := $(BIN)/pip install --quiet --no-compile
 
 .PHONY: setup demo test lint tidy test-cpp test-python sanitize fuzz bench bench-scale format clean cpp-tests \
-	bench-quality bench-hard bench-decoders bench-peers bench-serve test-cuda gpu test-gpu bench-gpu
+	bench-quality bench-hard bench-decoders bench-peers bench-serve test-cuda test-races gpu test-gpu bench-gpu
 
 setup: $(BUILD)/installed $(VENV)/bytecode
 
 demo: setup
 	$(BIN)/headrace demo
 
-test: lint test-cpp test-python $(if $(NVCC),test-cuda)
+test: lint test-cpp test-python $(if $(NVCC),test-cuda test-races)
 
 $(VENV)/ready: requirements-dev.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
@@ -69,13 +69,20 @@ build/tidy/%.ok: % .clang-tidy $(filter %.h,$(CPP))
 
 # Once on the best instruction set, and once on the portable one.
 test-cpp: cpp-tests
-	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --label-exclude 'emulated|gpu'
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --label-exclude 'emulated|races|gpu'
 
 # The build has compiled the kernels for the GPU. This runs them under Thrust's host back end.
 test-cuda: cpp-tests
 	$(SIDE_BY_SIDE) ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --label-regex emulated --parallel $(JOBS)
 
-# These three download nothing: they use the packages that $(PYTHON) has.
+# Older ThreadSanitizers cannot start under the address randomization of newer kernels.
+test-races: cpp-tests
+	cmake --build $(BUILD) --parallel $(JOBS) --target headrace_races
+	$$(setarch -R true 2>/dev/null && echo setarch -R) \
+		ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --label-regex races
+
+# These three download nothing: they use the packages that $(PYTHON) has. With --verbose, the
+# tests say what they skip.
 gpu:
 	@test -n "$(NVCC)" || { echo "This needs nvcc on the PATH."; exit 1; }
 	cmake -S . -B build/gpu -DSKBUILD=ON -DPython_EXECUTABLE="$$(command -v $(PYTHON))" --log-level=WARNING
@@ -84,7 +91,7 @@ gpu:
 	cmake --install build/gpu --component python --prefix build/gpu/site
 
 test-gpu: gpu
-	$(ON_GPU) ctest --test-dir build/gpu --output-on-failure --no-tests=error --label-regex gpu --parallel 4
+	$(ON_GPU) ctest --test-dir build/gpu --verbose --no-tests=error --label-regex gpu --parallel 4
 	$(ON_GPU) HEADRACE_TEST_GPU=1 PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
 		$(PYTHON) -m pytest -q tests/python/test_gpu.py -k equal_the_cpus
 	$(ON_GPU) $(PYTHON) examples/gpu_tables.py

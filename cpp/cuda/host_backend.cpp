@@ -1,17 +1,19 @@
 // The kernels under Thrust's host back end, for tests. It is as awkward as a GPU may be: work waits
 // until something synchronizes, threads run out of order, new memory holds rubbish, and the
 // device's memory cannot be touched between kernels. HEADRACE_EMULATED_BYTES bounds that memory.
+// Built with HEADRACE_HOST_THREADS above 1, it shows ThreadSanitizer the races within a kernel.
 
 #include <sys/mman.h>
 #include <thrust/execution_policy.h>
-#include <thrust/iterator/transform_iterator.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <functional>
 #include <map>
 #include <mutex>
 #include <new>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -21,16 +23,33 @@ namespace headrace::device {
 namespace {
 
 constexpr int kRubbish = 0xA5;
+constexpr std::size_t kThreads = HEADRACE_HOST_THREADS;
 
 // A prime above any count makes this a permutation.
-struct Shuffled {
-  std::size_t count;
+std::size_t shuffled(std::size_t index, std::size_t count) {
+  return static_cast<std::size_t>(static_cast<__uint128_t>(index + 1) * 0x1FFFFFFFFFFFFFFF % count);
+}
 
-  std::size_t operator()(std::size_t index) const {
-    return static_cast<std::size_t>(static_cast<__uint128_t>(index + 1) * 0x1FFFFFFFFFFFFFFF %
-                                    count);
-  }
-};
+// Neighbours go to different threads, between which nothing makes an order.
+void scatter(std::size_t count, const std::function<void(std::size_t)>& work) {
+  const auto run_share = [&](std::size_t thread) {
+    const std::size_t share = (count - thread + kThreads - 1) / kThreads;
+    for (std::size_t i = 0; i < share; ++i) work(thread + kThreads * shuffled(i, share));
+  };
+  std::vector<std::jthread> others;
+  for (std::size_t thread = 1; thread < std::min(kThreads, count); ++thread)
+    others.emplace_back(run_share, thread);
+  run_share(0);
+}
+
+// A policy of Thrust's, which finds the function below by it.
+struct Scattered : thrust::device_execution_policy<Scattered> {};
+
+template <class Iterator, class Size, class Work>
+Iterator for_each_n(Scattered& /*policy*/, Iterator first, Size count, Work work) {
+  scatter(count, [&](std::size_t index) { work(first[static_cast<std::ptrdiff_t>(index)]); });
+  return first + static_cast<std::ptrdiff_t>(count);
+}
 
 std::size_t memory_limit() {
   const char* text = std::getenv("HEADRACE_EMULATED_BYTES");  // NOLINT(concurrency-mt-unsafe)
@@ -72,10 +91,8 @@ class HostBackend final : public Backend {
   }
   void run(const Kernel& kernel, U32 items, U32 lane_shift) override {
     queue_.emplace_back([=] {
-      launch(thrust::device, kernel, items, lane_shift, [](std::size_t count) {
-        return thrust::make_transform_iterator(thrust::counting_iterator<std::size_t>(0),
-                                               Shuffled{count});
-      });
+      launch(Scattered{}, kernel, items, lane_shift,
+             [](std::size_t) { return thrust::counting_iterator<std::size_t>(0); });
     });
   }
   void sort(Key* keys, U32 count, KeyBits bits, Allocator& /*scratch*/) override {
