@@ -91,11 +91,9 @@ class Connector:
                 return Transport(dist.new_group(backend=backend, timeout=timeout()))
             store = dist.PrefixStore(name, self._store)
             if backend == "nccl":
-                return Transport(
-                    dist.ProcessGroupNCCL(
-                        store, self._rank, self._size, dist.ProcessGroupNCCL.Options()
-                    )
-                )
+                options = dist.ProcessGroupNCCL.Options()
+                options._timeout = timeout()
+                return Transport(dist.ProcessGroupNCCL(store, self._rank, self._size, options))
             return Transport(dist.ProcessGroupGloo(store, self._rank, self._size, timeout()))
         except RuntimeError as error:
             raise WorkerError(
