@@ -26,7 +26,6 @@ from headrace._train.warm_start import WarmStart
 from headrace.torch._embedding import Embedding
 from headrace.torch._learner import Learner
 from headrace.torch._matching import Matcher, match_any_model
-from headrace.torch._module_export import export_module
 from headrace.torch._optimizer import Optimizer
 from headrace.torch._transfer import require_device
 
@@ -295,6 +294,9 @@ class Trainer:
         """
         self._require_shared(dataset)
         with self._learner.average.applied():
+            # Training needs none of the packages that this imports.
+            from headrace.torch._module_export import export_module
+
             export_module(self._learner, folder, dataset, tables, parent)
 
     def load(self, run: StrPath) -> None:
