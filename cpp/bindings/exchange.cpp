@@ -1,4 +1,5 @@
 #include "headrace/shard/detail/exchange.h"
+#include "headrace/shard/detail/device_side.h"
 
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string_view.h>
@@ -100,6 +101,14 @@ void bind_ownership(nb::module_& module) {
 void bind_exchange(nb::module_& module) {
   bind_eviction(module);
   bind_ownership(module);
+  // From then on, a wait of the tables also finishes what has been queued on `stream` so far.
+  module.def(
+      "follow_stream",
+      [](Embeddings& embeddings, std::uintptr_t stream) {
+        const auto lock = embeddings.detail().lock_exclusive();
+        if (DeviceSide* side = embeddings.detail().device()) side->gpu().use_stream(stream);
+      },
+      WithoutGil());
   module.def(
       "table_squares",
       [](Embeddings& embeddings) {

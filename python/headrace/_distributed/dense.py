@@ -88,8 +88,11 @@ class GradientSum:
         self._flat = _flatten(gradients, shapes, scale, self._device)
         self._send(self._flat.split(_BUCKET_VALUES))
 
-    def finish(self) -> list[Tensor | None]:
-        """Waits for the sums that ``start`` began; ``None`` where no worker had a gradient."""
+    def finish(self) -> tuple[list[Tensor], Tensor]:
+        """The sums that ``start`` began, and for each the number of workers that had a gradient.
+
+        On a GPU, only the stream waits for them.
+        """
         self._wait()
         return _unflatten(self._flat, self._shapes)
 
@@ -160,8 +163,8 @@ class CarriedSum:
             if worker != self._group.rank:
                 self._slices[worker][:] = total
 
-    def finish(self) -> list[Tensor | None]:
-        """The sums, with ``None`` where no worker had a gradient."""
+    def finish(self) -> tuple[list[Tensor], Tensor]:
+        """As ``GradientSum.finish``."""
         return _unflatten(self._flat, self._shapes)
 
 
@@ -181,19 +184,17 @@ def _flatten(
     present = torch.tensor(
         [gradient is not None and scale != 0 for gradient in gradients],
         dtype=torch.float32,
-        device=device,
-    )
+        device="cpu",
+        pin_memory=device.type == "cuda",
+    ).to(device, non_blocking=True)
     flat = torch.cat([*parts, present])
     _scale(flat[: len(flat) - len(present)], scale)
     return flat
 
 
-def _unflatten(flat: Tensor, shapes: Sequence[torch.Size]) -> list[Tensor | None]:
+def _unflatten(flat: Tensor, shapes: Sequence[torch.Size]) -> tuple[list[Tensor], Tensor]:
     *sums, present = flat.split([*(shape.numel() for shape in shapes), len(shapes)])
-    return [
-        total.view(shape) if count else None
-        for total, shape, count in zip(sums, shapes, present.tolist(), strict=True)
-    ]
+    return [total.view(shape) for total, shape in zip(sums, shapes, strict=True)], present
 
 
 def _scale(gradients: Tensor, scale: float) -> None:

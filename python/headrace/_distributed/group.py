@@ -42,14 +42,23 @@ _HEADER = struct.Struct("44sI")
 class PendingSum:
     """Values that travel with a group's next exchange, instead of in one of their own."""
 
-    def __init__(self, group: Group, phase: str, values: ArrayLike) -> None:
-        self.phase, self.own = phase, np.array(values, np.float64)
-        self.total = self.own if group.size == 1 else None
-        self._group = group
+    def __init__(
+        self, group: Group, phase: str, values: Callable[[], ArrayLike], carrier: str | None
+    ) -> None:
+        self.phase, self.carrier = phase, carrier
+        self.total: NDArray[np.float64] | None = None
+        self._group, self._values = group, values
+
+    @functools.cached_property
+    def own(self) -> NDArray[np.float64]:
+        return np.array(self._values(), np.float64)
 
     def result(self) -> NDArray[np.float64]:
         """The sum over the workers. If no exchange has carried the values yet, it makes one."""
+        if self._group.size == 1:
+            return self.own
         if self.total is None:
+            self.carrier = None
             self._group.exchange_many(self.phase, [])
         assert self.total is not None
         return self.total
@@ -89,7 +98,8 @@ class Group:
         """Several exchanges as one collective. What it returns is valid until the next one."""
         if self.transport is None:
             return list(parts)
-        pending, self._pending = self._pending, []
+        pending = [each for each in self._pending if each.carrier in (None, phase)]
+        self._pending = [each for each in self._pending if each not in pending]
         parts = [*parts, *([each.own.view(np.uint8)] * self.size for each in pending)]
         agreed = [check, len(parts), *((each.phase, len(each.own)) for each in pending)]
         header = _HEADER.pack(phase.encode(), zlib.crc32(repr(agreed).encode()))
@@ -114,9 +124,14 @@ class Group:
         return received
 
     @contextmanager
-    def carrying(self, phase: str, values: ArrayLike) -> Iterator[PendingSum]:
-        """Like ``sum``, but the values go with the next exchange within the block."""
-        pending = PendingSum(self, phase, values)
+    def carrying(
+        self, phase: str, values: ArrayLike | Callable[[], ArrayLike], carrier: str | None = None
+    ) -> Iterator[PendingSum]:
+        """Like ``sum``, but the values go with the next exchange within the block.
+
+        With a ``carrier``, only an exchange of that phase takes them. A function gives them then.
+        """
+        pending = PendingSum(self, phase, values if callable(values) else lambda: values, carrier)
         if self.size > 1:
             self._pending.append(pending)
         try:

@@ -18,6 +18,9 @@ from headrace._errors import ConfigError
 if TYPE_CHECKING:
     from headrace._embedding.embeddings import Embeddings
 
+# Every step among several workers has this exchange, after its last wait for a GPU.
+NORM_PHASE = "the norm of a step"
+
 
 @dataclass(frozen=True)
 class Clipping:
@@ -56,16 +59,19 @@ def step_tables(
     clipping: Clipping,
     dense_squares: Callable[[], float] = lambda: 0.0,
     dense_sum: DenseSum | None = None,
+    before_merge: Callable[[], None] = lambda: None,
 ) -> float | None:
     """Steps each ``Embeddings`` with its gradients times its scale, as all workers decide.
 
     ``dense_squares`` gives the squared norm of the dense gradients that are not in ``dense_sum``;
     it is called late, so that their sum over the workers overlaps with the tables' exchange.
+    ``before_merge`` is called before the tables wait for their GPU, so that one wait serves all.
     Returns the factor that all dense gradients must be clipped by, or ``None`` if the step was
     skipped because some gradient was not finite.
     """
     evictions = Evictions(each._native for each, _ in scaled if each._shards)
     squares = _exchange_gradients(group, scaled, evictions, dense_sum)
+    before_merge()
     squares += sum(_merge(group, embeddings, scale, clipping) for embeddings, scale in scaled)
     # These dense gradients are the same everywhere, but only one worker's rounding may count.
     dense = dense_squares()
@@ -142,7 +148,7 @@ def _exchange_norm(
     dense = [dense_sum.share()] if dense_sum else []
     own = np.array([squares], np.float64).view(np.uint8)
     norms, *received = group.exchange_many(
-        "the norm of a step", [[own] * group.size, *dense, *evictions.send()]
+        NORM_PHASE, [[own] * group.size, *dense, *evictions.send()]
     )
     if dense_sum:
         dense_sum.gather(received[0])

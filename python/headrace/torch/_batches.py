@@ -22,7 +22,7 @@ from headrace._embedding.embeddings import Embeddings
 from headrace._embedding.inputs import BatchView
 from headrace._embedding.lookup import Prepared
 from headrace._errors import ConfigError, DataError
-from headrace.torch._transfer import Transfer, require_device, side_stream
+from headrace.torch._transfer import Transfer, require_device, side_stream, to_device
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class TensorBatch(BatchView):
     def valid(self, name: str) -> Tensor:
         if not isinstance(self._batch, Batch):
             raise ConfigError("what map returned has no valid(). Return it as a column.")
-        return torch.from_numpy(self._batch.valid(name)).to(self._device)
+        return to_device(self._batch.valid(name), self._device)
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> TensorBatch:
         """The batch on ``device``. Frameworks would otherwise rebuild it, without its nulls."""

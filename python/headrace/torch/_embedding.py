@@ -20,6 +20,7 @@ from headrace.torch._batches import TensorBatch
 from headrace.torch._compiler import never_compiled
 from headrace.torch._probe import Anchor, probe_of
 from headrace.torch._team import borrow_team
+from headrace.torch._transfer import to_device
 
 # The tables that were looked up since their last backward pass, with their `_clears` at the time.
 _WEIGHED: weakref.WeakKeyDictionary[Embeddings, int] = weakref.WeakKeyDictionary()
@@ -171,13 +172,11 @@ class TensorLookup(Mapping[str, Any]):
 
     def lengths(self, name: str) -> Tensor:
         """The number of vectors in each row of a sequence, without padding."""
-        return torch.from_numpy(self._found.lengths(name)).to(
-            self._anchor.device, non_blocking=True
-        )
+        return to_device(self._found.lengths(name), self._anchor.device)
 
     def mask(self, name: str) -> Tensor:
         """For a padded sequence, ``[rows, max_length]``: true at ids and false at padding."""
-        return torch.from_numpy(self._found.mask(name)).to(self._anchor.device, non_blocking=True)
+        return to_device(self._found.mask(name), self._anchor.device)
 
     @cached_property
     def _features(self) -> dict[str, Tensor]:

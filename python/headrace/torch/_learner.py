@@ -19,6 +19,7 @@ from headrace._distributed.dense import copy_from_first
 from headrace._distributed.group import Group
 from headrace._embedding import table_files
 from headrace._embedding.embeddings import Embeddings
+from headrace._embedding.stepping import NORM_PHASE
 from headrace._errors import CheckpointError, ConfigError
 from headrace._train.ahead import ReadAhead
 from headrace._train.checkpoint import DENSE_FILE, Checkpoint
@@ -40,7 +41,7 @@ from headrace.torch._averaging import WeightAverage
 from headrace.torch._batches import TensorBatch
 from headrace.torch._matching import Matcher, State, shape_of
 from headrace.torch._optimizer import Optimizer
-from headrace.torch._transfer import side_stream
+from headrace.torch._transfer import Readback, side_stream, to_device
 
 _TRAINING_FILE = "training.safetensors"
 
@@ -154,8 +155,13 @@ class Learner:
                 part.backward()
                 loss += part.detach()
             lr = float(optimizer.param_groups[0]["lr"])
-            own = [step.rows, loss.item()]
-            with warnings.catch_warnings(), self.group.carrying("the loss", own) as totals:
+            own = Readback(loss)
+            with (
+                warnings.catch_warnings(),
+                self.group.carrying(
+                    "the loss", lambda: [step.rows, own.tolist()], NORM_PHASE
+                ) as totals,
+            ):
                 warnings.filterwarnings("ignore", "a gradient was not finite")
                 optimizer.step()
                 rows, total_loss = totals.result().tolist()
@@ -169,7 +175,7 @@ class Learner:
         for batch in step.batches:
             weights = batch._sent[1]
             if step.fractions is not None:
-                weights = weights * torch.from_numpy(step.fractions).to(self.device)
+                weights = weights * to_device(step.fractions, self.device)
             yield self._loss(self.outputs(batch), batch._sent[0], weights)
 
     def _loss(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:

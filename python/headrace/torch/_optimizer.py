@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from headrace import _arguments
+from headrace import _arguments, _core
 from headrace._distributed.dense import CarriedSum, GradientSum, copy_from_first, row_fraction
 from headrace._distributed.group import ALONE, current_group
 from headrace._embedding.embeddings import Embeddings
@@ -16,6 +16,7 @@ from headrace._embedding.stepping import Clipping, step_tables
 from headrace._errors import CheckpointError, ConfigError
 from headrace.torch._compiler import never_compiled
 from headrace.torch._probe import Anchor, probe_of
+from headrace.torch._transfer import Readback
 
 _STATE_VERSION = 1
 
@@ -87,20 +88,24 @@ class Optimizer(torch.optim.Optimizer):
         with torch.enable_grad():
             loss = None if closure is None else closure()
         self._send_rates()
-        grads: list[Tensor] = []
+        norm = _DenseNorm(self._clipping.clipvalue)
+        sums: list[Tensor] = []
+        counts: Readback | None = None
 
-        def dense_squares() -> float:
+        def start_norm() -> None:
+            nonlocal sums, counts
             if carried is not None:
-                return 0.0
-            if self._sum is not None:
-                self._take_sums(self._sum.finish())
-            grads.extend(self._dense_gradients())
-            squares = _squared_norm(grads)
-            if self._clipping.clipvalue is None or not math.isfinite(squares):
-                return squares
-            for grad in grads:
-                grad.clamp_(-self._clipping.clipvalue, self._clipping.clipvalue)
-            return _squared_norm(grads)
+                return
+            if self._sum is None:
+                norm.start(self._dense_gradients())
+            else:
+                sums, present = self._sum.finish()
+                counts = Readback(present)
+                norm.start(sums)
+            # The tables' wait for their own norm then brings these copies too.
+            for item in self._embeddings:
+                if item._gpu is not None:
+                    _core.follow_stream(item._native, item._gpu.stream)
 
         with torch.no_grad():
             scales = [probe.settle() for probe in self._probes]
@@ -109,11 +114,15 @@ class Optimizer(torch.optim.Optimizer):
                 (item, weight * scale * probe.weight)
                 for item, probe, scale in zip(self._embeddings, self._probes, scales, strict=True)
             ]
-            factor = step_tables(self._group, scaled, self._clipping, dense_squares, carried)
+            factor = step_tables(
+                self._group, scaled, self._clipping, norm.squares, carried, start_norm
+            )
             if carried is not None:
-                self._take_sums(carried.finish())
-                grads.extend(self._dense_gradients())
-            if factor is not None and factor != 1 and grads:
+                sums, present = carried.finish()
+                self._take_sums(sums, present.tolist())
+            elif counts is not None:
+                self._take_sums(sums, counts.tolist())
+            if factor is not None and factor != 1 and (grads := self._dense_gradients()):
                 torch._foreach_mul_(grads, factor)
         if factor is None:
             self.skipped_steps += 1
@@ -237,10 +246,10 @@ class Optimizer(torch.optim.Optimizer):
         self._sum.start(gradients, shapes, scale)
         return scale, None
 
-    def _take_sums(self, sums: Sequence[Tensor | None]) -> None:
-        for parameter, total in zip(self._parameters(), sums, strict=True):
+    def _take_sums(self, sums: Sequence[Tensor], counts: Sequence[float]) -> None:
+        for parameter, total, count in zip(self._parameters(), sums, counts, strict=True):
             if not isinstance(parameter, Anchor):
-                parameter.grad = None if total is None else total.to(parameter)
+                parameter.grad = total.to(parameter) if count else None
 
     def _dense_gradients(self) -> list[Tensor]:
         grads = []
@@ -253,9 +262,31 @@ class Optimizer(torch.optim.Optimizer):
         return grads
 
 
-def _squared_norm(grads: list[Tensor]) -> float:
-    if not grads:
-        return 0.0
+class _DenseNorm:
+    """Measures the dense gradients and bounds their elements, without waiting for their device."""
+
+    def __init__(self, clipvalue: float | None) -> None:
+        self._clipvalue = clipvalue
+        self._norms: list[Readback] = []
+
+    def start(self, grads: list[Tensor]) -> None:
+        if not grads:
+            return
+        self._norms.append(_norms_of(grads))
+        if self._clipvalue is not None:
+            for grad in grads:
+                grad.clamp_(-self._clipvalue, self._clipvalue)
+            self._norms.append(_norms_of(grads))
+
+    def squares(self) -> float:
+        """The squared norm after clipping, which is not finite if it was not before."""
+        if not self._norms:
+            return 0.0
+        # The later copy is read first, since a wait for it serves both.
+        squares = [sum(norm * norm for norm in each.tolist()) for each in reversed(self._norms)]
+        return float(squares[0] if math.isfinite(squares[-1]) else squares[-1])
+
+
+def _norms_of(grads: list[Tensor]) -> Readback:
     norms = torch._foreach_norm([grad.float() if grad.itemsize < 4 else grad for grad in grads])
-    stacked = torch.stack([norm.to(norms[0].device) for norm in norms])
-    return float(sum(norm * norm for norm in stacked.tolist()))
+    return Readback(torch.stack([norm.to(norms[0].device) for norm in norms]))

@@ -26,6 +26,7 @@ from headrace.torch._learner import Learner, Step
 from headrace.torch._retriever import Retriever
 from headrace.torch._softmax import softmax_over_candidates
 from headrace.torch._trainer import Trainer
+from headrace.torch._transfer import to_device
 from headrace.torch.models._sasrec import SASRec
 from headrace.torch.models._towers import Dropout
 
@@ -133,7 +134,7 @@ class RetrievalLearner(Learner):
                 users = (tower.all_positions if self._is_sequential else tower)(inputs, dropout)
                 items = model.item_vectors(candidates)
             counted, targets, sampled, weights = (
-                torch.from_numpy(each).to(self.device)
+                to_device(each, self.device)
                 for each in (
                     examples.counted,
                     np.searchsorted(candidates, examples.targets),

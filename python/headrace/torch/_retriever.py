@@ -23,6 +23,7 @@ from headrace._train.warm_start import TableTransfer, WarmStart
 from headrace.torch import models
 from headrace.torch._matching import ByFeature, Matcher, State
 from headrace.torch._recommender import MODELS, Recommender, read_config, shape_of, wants_of
+from headrace.torch._transfer import to_device
 from headrace.torch.models._slots import BuiltInModel
 from headrace.torch.models._towers import ItemTower
 
@@ -67,8 +68,10 @@ class Retriever(Recommender):
 
     def user_inputs(self, batch: Mapping[str, Any]) -> models.Inputs:
         found, names = self.lookup(batch, features=self._user_features), self.encoder.sequences
-        numbers = torch.as_tensor(batch[NUMBERS], device=found.packed.device)
-        histories, lengths = [found[x] for x in names], [found.lengths(x) for x in names]
+        numbers = to_device(torch.as_tensor(batch[NUMBERS]), found.packed.device)
+        histories = [found[x] for x in names]
+        # They stay on the host, where SASRec groups the histories by them.
+        lengths = [torch.from_numpy(found._found.lengths(x)) for x in names]
         return models.Inputs(numbers, found.packed, None, histories, lengths)
 
     def run_dense(
@@ -85,7 +88,7 @@ class Retriever(Recommender):
         """Of those items of the catalogue."""
         columns = self.catalogue.take(indices)
         packed = self.lookup(columns, features=self._item_features).packed
-        numbers = torch.as_tensor(columns[NUMBERS], device=packed.device)
+        numbers = to_device(torch.as_tensor(columns[NUMBERS]), packed.device)
         items: Tensor = self.tower("item")(models.Inputs(numbers, packed))
         return items
 

@@ -1,12 +1,14 @@
-"""Moves many arrays to a device in one transfer."""
+"""Copies to and from a device, without waiting for the work that is queued there."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from headrace._errors import ConfigError
@@ -34,6 +36,38 @@ def side_stream(device: torch.device) -> torch.cuda.Stream | None:
     return torch.cuda.Stream(device) if device.type == "cuda" else None
 
 
+def _current_stream(device: torch.device) -> torch.cuda.Stream | None:
+    return torch.cuda.current_stream(device) if device.type == "cuda" else None
+
+
+def _pinning_through(device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    """PyTorch would otherwise pin through GPU 0, and create a context there."""
+    return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
+
+
+def to_device(values: NDArray[Any] | Tensor, device: torch.device) -> Tensor:
+    """Goes through pinned memory, because a plain ``to`` waits for a GPU."""
+    tensor = values if isinstance(values, Tensor) else torch.from_numpy(values)
+    if device.type == "cpu" or not tensor.is_cpu:
+        return tensor.to(device)
+    return Transfer([tensor], device)[0]
+
+
+class Readback:
+    """Starts to copy a tensor to the host. Any later wait for its stream brings it along."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        stream = _current_stream(tensor.device)
+        with _pinning_through(tensor.device):
+            self._tensor = tensor.to("cpu", non_blocking=stream is not None)
+        self._copied = None if stream is None else stream.record_event()
+
+    def tolist(self) -> Any:
+        if self._copied is not None and not self._copied.query():
+            self._copied.synchronize()
+        return self._tensor.tolist()
+
+
 class Transfer:
     """Packs tensors of the host into one buffer, pinned for a GPU, and starts to copy that.
 
@@ -51,8 +85,7 @@ class Transfer:
             0,
             *accumulate(-(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT for tensor in tensors),
         ]
-        # PyTorch would otherwise pin through GPU 0, and create a context there.
-        with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+        with _pinning_through(device):
             self._bytes = torch.empty(
                 self._starts[-1], dtype=torch.uint8, device="cpu", pin_memory=device.type == "cuda"
             )

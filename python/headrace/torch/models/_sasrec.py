@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from headrace._errors import ConfigError
 from headrace.torch._layers import MLP
+from headrace.torch._transfer import to_device
 from headrace.torch.models._base import Inputs, Shape
 from headrace.torch.models._slots import Axes, Axis, BuiltInModel, element_slots
 from headrace.torch.models._towers import Dropout, no_dropout
@@ -72,7 +73,7 @@ class SASRec(BuiltInModel):
         within = np.arange(len(rows)) - starts[rows]
 
         def indices(values: NDArray[np.int64]) -> Tensor:
-            return torch.from_numpy(values).to(history.device)
+            return to_device(values, history.device)
 
         items = history.flatten(0, 1).index_select(
             0, indices(rows * history.shape[1] + (within - 1).clip(min=0))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from headrace import _core
 from headrace.torch._layers import MLP
+from headrace.torch._transfer import to_device
 from headrace.torch.models._base import Inputs, Shape
 from headrace.torch.models._slots import (
     Axes,
@@ -33,7 +34,7 @@ class Dropout:
             return values
         self._seed += 1
         factors = _core.dropout_factors(self._row_keys, values.shape[1], self._seed, rate)
-        return values * torch.from_numpy(factors).to(values)
+        return values * to_device(factors, values.device).to(values.dtype)
 
 
 def no_dropout(values: Tensor, rate: float) -> Tensor:
