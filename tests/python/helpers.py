@@ -20,7 +20,25 @@ import headrace as hr
 PLACEMENTS = os.environ.get("HEADRACE_TEST_TABLES", "").split(",")
 PLACEMENT = PLACEMENTS[0] or None
 on_the_cpu_only = pytest.mark.skipif(PLACEMENT is not None, reason="it is about the host's memory")
+EMULATED = "host" in os.path.basename(os.environ.get("HEADRACE_CUDA_LIBRARY", ""))
 _plain_init = hr.Embeddings.__init__
+
+
+def _takes_own_gpu():
+    """Where there are enough, so that NCCL connects the workers. Eight are emulated."""
+    if not PLACEMENT or hr.world_size() == 1:
+        return False
+    if EMULATED:
+        return hr.world_size() % 2 == 0  # The others share one, so that both ways are tried.
+    import torch
+
+    if torch.cuda.device_count() < hr.world_size():
+        return False
+    torch.cuda.set_device(hr.rank())
+    return True
+
+
+OWN_GPU = _takes_own_gpu()
 
 
 def _placed(table, sharded):
@@ -29,7 +47,9 @@ def _placed(table, sharded):
         return table
     is_hot = PLACEMENT == "hot" or table.spill_folder
     return dataclasses.replace(
-        table, device="cuda:0", device_memory=3 * (table._row_bytes + 24) if is_hot else None
+        table,
+        device="cuda" if OWN_GPU else "cuda:0",
+        device_memory=3 * (table._row_bytes + 24) if is_hot else None,
     )
 
 
@@ -37,7 +57,7 @@ def _placing_init(self, tables, *arguments, **options):
     placed = {name: _placed(table, options.get("sharded", True)) for name, table in tables.items()}
     _plain_init(self, placed, *arguments, **options)
     self._tables = dict(tables)
-    self._use_gpu(0)
+    self._use_gpu(hr.rank() if OWN_GPU else 0)
 
 
 if PLACEMENT:

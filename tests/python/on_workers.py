@@ -6,6 +6,7 @@ The reference is always the same work on tables that are one process's alone.
 import os
 import sys
 import warnings
+from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
@@ -21,8 +22,6 @@ import helpers
 from headrace._data.index_cache import caching_text_indexes
 from headrace._distributed.dense import copy_from_first
 from headrace._distributed.group import Group, current_group
-from headrace._recipe.config import Config
-from headrace._recipe.sample import Sample
 from headrace._train.items import Items
 from headrace._train.retrieval_scores import RetrievalScorecard
 from helpers import contents, ragged, train_on
@@ -315,6 +314,28 @@ def check_a_dense_model_in_float64():
     torch.testing.assert_close(ours.head.weight, alone.head.weight)
 
 
+def check_a_dense_model_beside_its_tables():
+    """With a GPU each, its gradients go by NCCL. One worker has a gradient that the others lack."""
+    device = "cuda" if helpers.OWN_GPU and not helpers.EMULATED else "cpu"
+    ours, alone = Model().to(device), Model(sharded=False).to(device)
+    for model, part in ((ours, mine), (alone, np.asarray)):
+        model.head.double()
+        dense = torch.optim.SGD(model.parameters(), 0.1, weight_decay=0.1)
+        optimizer = headrace.torch.Optimizer(
+            dense, model.tables, global_clipnorm=0.5, clipvalue=0.4, reduction="sum"
+        )
+        loss = (
+            (model.head(model.lookup({"x": part(np.arange(7))}).packed.double()) - 1) ** 2
+        ).sum()
+        if RANK == 1 or model is alone:
+            loss = loss + model.unused.bias.sum()
+        loss.backward()
+        optimizer.step()
+        assert model.unused.weight.grad is None
+    assert_close(ours.tables, alone.tables)
+    torch.testing.assert_close(list(ours.parameters()), list(alone.parameters()), atol=1e-5, rtol=0)
+
+
 def check_lookups_of_some_features():
     """The loss is a mean over users, of whom some workers have none. All score all candidates."""
     declared = {"users": hr.Table(2, hr.SGD(0.1)), "items": hr.Table(2, hr.SGD(0.1))}
@@ -458,6 +479,9 @@ def check_disagreements_are_errors():
 
 
 def check_text_is_indexed_and_sampled_in_shares():
+    from headrace._recipe.config import Config
+    from headrace._recipe.sample import Sample
+
     path, rows = FOLDER / f"shared-{SIZE}.csv", 80_000
     lines = (f"{row % 3 // 2},{row * 7 % 1000},{'ab'[row % 2] * 400}\n" for row in range(rows))
     current_group().on_first("writing", lambda: path.write_text("y,x,word\n" + "".join(lines)))
@@ -473,10 +497,20 @@ def check_text_is_indexed_and_sampled_in_shares():
         np.testing.assert_equal(vars(ours.columns[name]), vars(column))
 
 
+# A GPU's machine may lack these.
+NEEDS = {
+    check_a_callback_on_one_worker_stops_all: "tensorboardX",
+    check_text_is_indexed_and_sampled_in_shares: "pydantic",
+}
+
 if __name__ == "__main__":
     if "--own-group" in sys.argv:
         torch.distributed.init_process_group("gloo")
     checks = [check for name, check in list(globals().items()) if name.startswith("check_")]
+    for check, package in NEEDS.items():
+        if helpers.PLACEMENT and find_spec(package) is None:
+            checks.remove(check)
+            print(f"skipped {check.__name__}: {package} is absent\n", end="")
     # Starting the workers takes longer than the checks, so one start serves every placement.
     for placement in helpers.PLACEMENTS:
         helpers.PLACEMENT, FOLDER = placement, Path(sys.argv[1], placement)

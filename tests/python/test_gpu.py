@@ -2,21 +2,29 @@
 
 import dataclasses
 import os
+import types
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
+import torch.distributed as dist
 
 import headrace as hr
 import headrace.torch as ht
 from conftest import ROOT
 from headrace import _core
-from helpers import contents, one_table, run_python, train_on
+from headrace._distributed.dense import GradientSum
+from headrace._distributed.gloo import Connector
+from headrace._distributed.group import ALONE, Group
+from headrace.torch.models._sasrec import SASRec
+from headrace.torch.models._towers import TwoTower
+from helpers import EMULATED, contents, finish, one_table, run_python, start, train_on
+from watched_device import watched_device
 
 pytestmark = pytest.mark.skipif(
     "HEADRACE_TEST_GPU" not in os.environ, reason="make test-cuda runs it"
 )
-EMULATED = "host" in os.path.basename(os.environ.get("HEADRACE_CUDA_LIBRARY", ""))
 DEVICE = "cpu" if EMULATED else "cuda"
 PLACEMENTS = {
     "host": {},
@@ -230,23 +238,130 @@ def test_the_trainer(clicks, placement):
     assert fitted(placed(placement, tables, features), DEVICE) == pytest.approx(expected, 1e-4)
 
 
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_the_waits_of_a_trainers_step(monkeypatch, placement):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            features = {"x": hr.Feature("t"), "h": hr.Feature("t", pooling=None, max_length=3)}
+            self.lookup = ht.Embedding(placed(placement, {"t": hr.Table(4)}, features))
+            self.head, self.peeks = torch.nn.Linear(4, 1), False
+
+        def forward(self, batch):
+            found = self.lookup(batch)
+            history = (found["h"] * found.mask("h")[..., None]).sum(1) / found.lengths("h")[:, None]
+            outputs = self.head(found["x"] + history)[:, 0] + batch["n"]
+            return outputs + outputs.sum().item() * 0 if self.peeks else outputs
+
+    rows = {"x": [1, 2] * 16, "h": [[1], [2, 3]] * 16, "n": [0.5] * 32, "y": [0, 1] * 16}
+    with watched_device(monkeypatch) as watch:
+        model = Model().to(watch.device)
+        dense = torch.optim.Adam(model.head.parameters())
+        optimizer = ht.Optimizer(dense, model.lookup.embeddings, 1.0, clipvalue=1.0)
+        trainer = ht.Trainer(model, "y", optimizer, average=True)
+        trainer.fit(hr.Dataset(pa.table(rows), 2), verbose=False)
+        # Gradients of rows on the host are fetched in the backward pass, before there is a norm.
+        expected = ["an event", "the tables"] if placement == "host" else ["the tables"]
+        assert watch.steps[-3:] == [expected] * 3
+        model.peeks = True
+        trainer.fit(hr.Dataset(pa.table(rows), 2), 2, verbose=False)
+        assert "item()" in watch.steps[-1]
+
+
+@pytest.mark.parametrize("in_bfloat16", [False, True])
+@pytest.mark.parametrize("kind", [TwoTower, SASRec])
+def test_a_tower_learns_the_next_item(kind, in_bfloat16):
+    """Without the command, whose packages a GPU's machine may lack."""
+    torch.manual_seed(0)
+    features = {"item": hr.Feature("t"), "history": hr.Feature("t", pooling=None, max_length=1)}
+    embeddings = placed("cuda", {"t": hr.Table(16, hr.Proximal(0.05))}, features)
+    layer, ids = ht.Embedding(embeddings).to(DEVICE), np.arange(8)
+    shape = ht.models.Shape(numbers=0, vectors=1, dim=16, histories=(ht.models.History(1),))
+    tower = kind(shape).to(DEVICE)
+    optimizer = ht.Optimizer(torch.optim.Adam(tower.parameters(), 0.01), embeddings)
+    for _ in range(40):
+        found = layer({"item": ids + 8, "history": hr.Ragged(ids, [np.arange(9)])})
+        history, lengths = found["history"], found.lengths("history")
+        inputs = ht.models.Inputs(history[:, 0, :0], history[:, 0], None, [history], [lengths])
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=in_bfloat16):
+            scores = tower(inputs) @ found["item"].T
+        loss = -scores.float().log_softmax(1).diagonal().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    assert loss < 0.2 * np.log(len(ids))
+
+
 def test_the_example():
     output = run_python((ROOT / "examples/gpu_tables.py").read_text(), DEVICE)
     assert float(output.split()[-1]) > 0.65
 
 
-@pytest.mark.skipif(not EMULATED, reason="a GPU's machine may lack the command's packages")
-def test_the_command_resumes_with_its_tables_elsewhere(cli, clicks, tmp_path):
-    words = [
-        "train",
-        "--data",
-        clicks / "train.parquet",
-        "--label",
-        "click",
-        "--output",
-        tmp_path / "run",
-    ]
-    cli(*words, "--set", "table.device=cuda")
-    cli(*words, "--resume", "--epochs", 2, "--set", "table.device_memory=8KiB")
-    cli(*words, "--resume", "--epochs", 3, "--set", "table.device=cpu", "table.device_memory=null")
-    assert "auc" in cli("evaluate", tmp_path / "run", "--data", clicks / "test.parquet").lower()
+@pytest.fixture
+def nccl_group(monkeypatch):
+    """One worker, whose tensors go through NCCL. Without a GPU, Gloo stands in for that."""
+    timeouts, real = [], getattr(dist, "ProcessGroupNCCL", None)
+
+    def connect(store, rank, size, options):
+        timeouts.append(options._timeout.total_seconds())
+        if EMULATED:
+            return dist.ProcessGroupGloo(store, rank, size, options._timeout)
+        return real(store, rank, size, options)
+
+    connect.Options = real.Options if real else types.SimpleNamespace
+    monkeypatch.setattr(dist, "ProcessGroupNCCL", connect, raising=False)
+    monkeypatch.setattr(Connector, "_find_store", lambda _: dist.HashStore())
+    monkeypatch.setenv("HEADRACE_TIMEOUT", "77")
+    for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+        monkeypatch.setenv(name, "lo")
+    if EMULATED:
+        monkeypatch.setattr(Group, "devices", lambda *_: [["host", "gpu"]])
+    connector = Connector()
+    group = Group(0, 1, connector.connect("main"))
+    group.connector = connector
+    yield group
+    assert timeouts == [77]
+
+
+class Echo(Group):
+    """The first of two workers, which gets all of its own messages back and so holds every row."""
+
+    def __init__(self, carrier):
+        super().__init__(0, 2)
+        self._carrier, self.carrying = carrier, ALONE.carrying
+
+    def exchange_tensors(self, phase, data, sizes):
+        return self._carrier.exchange_tensors(phase, data, [sum(sizes)])[0], sizes
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_rows_and_gradients_through_nccl(monkeypatch, nccl_group, placement):
+    tables = {"t": hr.Table(8, hr.Adam(0.01))}
+    features = {"one": hr.Feature("t"), "list": hr.Feature("t")}
+    reference = hr.Embeddings(tables, features)
+    monkeypatch.setattr("headrace._embedding.embeddings.current_group", lambda: Echo(nccl_group))
+    ours, rng = placed(placement, tables, features), np.random.default_rng(0)
+    for rows in (300, 0, 70, 300, 300):
+        batch = batch_of(rng, rows)
+        found = ht.Embedding(ours).to(DEVICE)(batch).packed.cpu()
+        expected = ht.Embedding(reference)(batch).packed
+        torch.testing.assert_close(found, expected)
+        (found.sum() + expected.sum()).backward()
+        assert ours.step()
+        assert reference.step()
+
+
+def test_dense_gradients_through_nccl(nccl_group):
+    total, gradient = GradientSum(nccl_group, DEVICE), torch.rand(3, 1 << 19, device=DEVICE)
+    total.start([gradient, None], [gradient.shape, torch.Size([2])], 0.5)
+    sums, counts = total.finish()
+    assert torch.equal(sums[0], gradient / 2)
+    assert counts.tolist() == [1, 0]
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="it needs two GPUs")
+def test_two_workers_with_a_gpu_each(tmp_path):
+    settings = os.environ | {"HEADRACE_TEST_TABLES": ",".join(PLACEMENTS)}
+    script = ROOT / "tests/python/on_workers.py"
+    output = finish(start("run", "--workers", 2, script, tmp_path, env=settings))
+    assert output.count("of 2 passed") == 2

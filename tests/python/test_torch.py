@@ -237,6 +237,8 @@ def test_dins_attention_equals_an_mlp_on_each_item(attention):
 
 
 def test_the_core_imports_no_framework_and_a_command_says_what_to_install():
+    for package in ("pydantic", "ruamel.yaml"):
+        pytest.importorskip(package, reason=f"the command needs {package}")
     code = """
         import sys, headrace
         from headrace._cli.main import main

@@ -49,7 +49,9 @@ def test_the_library_on_several_workers(tmp_path):
     for count, flags, shares_memory in [(4, [], "1"), (3, ["--own-group"], "0")]:
         settings = os.environ | {"HEADRACE_SHARED_MEMORY": shares_memory}
         launcher = start("run", "--workers", count, CHECKS, tmp_path, *flags, env=settings)
-        assert passed(finish(launcher)) == list(range(count))
+        output = finish(launcher)
+        assert passed(output) == list(range(count))
+        print(*sorted(set(re.findall("skipped .*", output))), sep="\n")
 
 
 def test_the_same_script_under_torchrun(tmp_path):
