@@ -260,9 +260,7 @@ def test_the_waits_of_a_trainers_step(monkeypatch, placement):
         optimizer = ht.Optimizer(dense, model.lookup.embeddings, 1.0, clipvalue=1.0)
         trainer = ht.Trainer(model, "y", optimizer, average=True)
         trainer.fit(hr.Dataset(pa.table(rows), 2), verbose=False)
-        # Gradients of rows on the host are fetched in the backward pass, before there is a norm.
-        expected = ["an event", "the tables"] if placement == "host" else ["the tables"]
-        assert watch.steps[-3:] == [expected] * 3
+        assert watch.steps[-3:] == [["the tables"]] * 3
         model.peeks = True
         trainer.fit(hr.Dataset(pa.table(rows), 2), 2, verbose=False)
         assert "item()" in watch.steps[-1]

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "headrace/base/detail/arithmetic.h"
+#include "headrace/base/detail/thread_pool.h"
 #include "headrace/base/error.h"
 #include "headrace/device/detail/device_table.h"
 
@@ -17,6 +18,8 @@ using device::Source;
 
 // Libraries of the dense model are fastest on vectors that start on such a boundary.
 constexpr std::size_t kAlignedFloats = 64;
+// Each holds pinned memory.
+constexpr std::size_t kMaxArrivingPasses = 8;
 
 }  // namespace
 
@@ -90,7 +93,7 @@ void DeviceSide::drop_forgotten() const {
 void DeviceSide::start_lookup(std::optional<Stream> stream) {
   use_stream(stream);
   drop_forgotten();
-  if (!pending_.empty() || !engine_->pending().empty()) return;
+  if (!pending_.empty() || !arriving_.empty() || !engine_->pending().empty()) return;
   for (std::size_t table = 0; table < device_tables_.num_tables(); ++table) {
     if (device::HotRows* hot = hot_rows(table)) hot->rebalance();
   }
@@ -241,19 +244,33 @@ void DeviceSide::backward(const Route& route, std::span<const FeatureGradient> g
     if (!route.layout->sharded && engine_->host_table(table) != nullptr)
       copied[i] = plan_copies(route, segment, sinks[i]);
   });
-  const device::Download download = route.device->lookup.reduce(device_tables_, sinks, produced());
+  device::Download download = route.device->lookup.reduce(device_tables_, sinks, produced());
   if (stream) gpu().hand_over();
 
-  std::vector<std::size_t> starts{0};
-  for (const Gradient& gradient : copied)
-    starts.push_back(starts.back() + gradient.size() * gradient.dim);
-  if (starts.back() == 0) return;
-  const auto* sums = download.get<float>();
-  route.for_segments(engine_->threads(), [&](std::size_t i) {
-    std::copy(sums + starts[i], sums + starts[i + 1], copied[i].values.as<float>().data());
-    copied[i].drop_missing_and_measure();
-  });
-  engine_->pending().add(std::move(copied));
+  if (std::ranges::all_of(copied, [](const Gradient& each) { return each.size() == 0; })) return;
+  arriving_.push_back({std::move(copied), std::move(download)});
+  if (arriving_.size() > kMaxArrivingPasses) receive();
+}
+
+void DeviceSide::receive() {
+  for (Arriving& pass : std::exchange(arriving_, {})) {
+    std::vector<std::size_t> starts{0};
+    for (const Gradient& gradient : pass.gradients)
+      starts.push_back(starts.back() + gradient.size() * gradient.dim);
+    const auto* sums = pass.download.get<float>();
+    parallel_for(engine_->threads(), pass.gradients.size(), [&](std::size_t i) {
+      Gradient& gradient = pass.gradients[i];
+      std::copy(sums + starts[i], sums + starts[i + 1], gradient.values.as<float>().data());
+      gradient.drop_missing_and_measure();
+    });
+    engine_->pending().add(std::move(pass.gradients));
+  }
+}
+
+void DeviceSide::zero_grad() {
+  pending_.clear();
+  outgoing_.clear();
+  arriving_.clear();
 }
 
 }  // namespace headrace

@@ -56,10 +56,21 @@ class DeviceSide {
   void pool_served(Route& route, bool stays_on_device);
   /// Pools from one source for each segment, whose bags it fills in.
   void pool(Route& route, std::vector<device::Source> sources, bool stays_on_device);
+  /// The gradients of host rows reach the engine only with receive(), so that this does not wait.
   void backward(const Route& route, std::span<const FeatureGradient> gradients,
                 std::optional<Stream> stream);
+  /// Waits for the gradients of host rows, and adds them to the engine's pending ones.
+  void receive();
+  /// Discards all gradients that wait on the GPU, or are on their way from it.
+  void zero_grad();
 
  private:
+  /// One backward pass's gradients, whose values are the download's, one after another.
+  struct Arriving {
+    std::vector<Gradient> gradients;
+    device::Download download;
+  };
+
   /// Replaces gradients on the host by copies, which lie in the result.
   device::Block upload(const Route& route, std::vector<FeatureGradient>& gradients) const;
   Gradient plan_copies(const Route& route, const Segment& segment, device::Sink& sink) const;
@@ -68,6 +79,7 @@ class DeviceSide {
   device::DeviceTables device_tables_;
   device::DeviceGradients pending_;
   device::DeviceGradients outgoing_;
+  std::vector<Arriving> arriving_;
 };
 
 }  // namespace headrace

@@ -172,6 +172,7 @@ void Engine::share_indices(const Route& route) {
     for (const Segment& segment : route.segments) read.insert(table_of(segment));
   }
   // Following renumbers rows, and waiting gradients hold row numbers.
+  if (device_ && !has_compared_tables_) device_->receive();
   const bool compares = !has_compared_tables_ && pending_.empty();
   for (std::size_t number = 0; number < leaders.size(); ++number) {
     Table* table = host_table(number);
@@ -281,10 +282,12 @@ void Engine::backward(const Route& route, std::span<const FeatureGradient> gradi
                         !table_of(segment)->config().frozen;
     return learns ? start_gradient(route, segment) : Gradient();
   };
+  if (device_) device_->receive();
   produced().add(unpool_route(route, gradients, start, threads_));
 }
 
 bool Engine::gradients_are_finite() const {
+  if (device_) device_->receive();
   return std::isfinite((shard_.workers > 1 ? outgoing_ : pending_).squared_norm()) &&
          (!device_ || device_->produced().are_finite());
 }
@@ -295,8 +298,10 @@ double Engine::merge(const Clipping& clipping) {
       {.scale = static_cast<float>(clipping.scale),
        .value = static_cast<float>(clipping.clipvalue.value_or(INFINITY)),
        .row_norm = clipping.row_clipnorm.value_or(INFINITY)});
-  double total = pending_.clip(clipping);
+  // In this order, one wait brings both.
   const std::vector<double> squares = device_->pending().squares_by_table();
+  device_->receive();
+  double total = pending_.clip(clipping);
   for (std::size_t table = 0; table < squares.size(); ++table) {
     if (pending_.counts(table) || !std::isfinite(squares[table])) total += squares[table];
   }
@@ -304,6 +309,7 @@ double Engine::merge(const Clipping& clipping) {
 }
 
 std::vector<double> Engine::squares_by_table() {
+  if (device_) device_->receive();
   std::vector<double> squares = pending_.squares_by_table();
   const std::vector<double> more =
       device_ ? device_->pending().squares_by_table() : std::vector<double>();
@@ -313,6 +319,7 @@ std::vector<double> Engine::squares_by_table() {
 }
 
 void Engine::scale_gradients(std::span<const double> factors) {
+  if (device_) device_->receive();
   pending_.scale(factors);
   if (!device_) return;
   const std::vector<float> floats(factors.begin(), factors.end());
@@ -323,16 +330,17 @@ void Engine::scale_gradients(std::span<const double> factors) {
 void Engine::zero_grad() {
   pending_.clear();
   outgoing_.clear();
-  if (!device_) return;
-  device_->pending().clear();
-  device_->produced().clear();
+  if (device_) device_->zero_grad();
 }
 
 void Engine::apply(double scale) {
   if (steps_ >= UINT32_MAX)
     throw CapacityError("tables cannot count more than ", steps_, " steps.");
   const UpdateStep step{steps_ + 1, static_cast<float>(scale)};
-  if (device_) device_->pending().apply(tables_, step);
+  if (device_) {
+    device_->receive();
+    device_->pending().apply(tables_, step);
+  }
   pending_.merge();
   pending_.for_ranges([&](Gradient& gradient, std::size_t first, std::size_t end) {
     host_table(gradient.table)
@@ -364,6 +372,7 @@ void Engine::apply(double scale) {
 }
 
 std::size_t Engine::erase(AnyTable& table, std::span<const std::int64_t> ids) {
+  if (device_) device_->receive();
   ++generation_;
   const std::size_t erased = table.erase(ids);
   pending_.for_each([&](Gradient& gradient) {
