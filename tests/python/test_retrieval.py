@@ -106,7 +106,7 @@ def test_prepared_rows_keep_their_recorded_sides_and_lose_their_negatives(cli, t
     names = [f"{item:03}" for item in range(125)]
     pq.write_table(pa.table({"item": names, "brand": [f"b{n % 9}" for n in range(125)]}), "i.pq")
     words = ["--events", "events.csv", "--user", "user", "--item", "item", "--time", "time"]
-    for name, more in (("plain", []), ("sampled", ["--negatives", 2])):
+    for name, more in (("plain", []), ("sampled", ["--negatives", 2, "--context", "age"])):
         cli("prepare", *words, "--join", "i.pq:item", "--output", name, *more)
         train(f"{name}-run", data=f"{name}/train")
     config = read_config(RunFolder("plain-run"))
