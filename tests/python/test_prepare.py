@@ -509,7 +509,7 @@ def test_a_ranking_model_learns_nothing_from_events_without_a_pattern(prepare, c
 def test_a_signal_during_a_query_leaves_nothing(prepare, monkeypatch, number):
     def endless(writer, _):
         threading.Timer(0.1, os.kill, (os.getpid(), number)).start()
-        writer._database.run("SELECT sum(hash(range)) FROM range(10_000_000_000)")
+        writer._database.run("SELECT sum(hash(range)) FROM range(10_000_000_000_000)")
 
     monkeypatch.setattr(Writer, "write_items", endless)
     before = signal.getsignal(number)

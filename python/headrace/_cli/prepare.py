@@ -113,23 +113,13 @@ def _request(arguments: Namespace, joins: Sequence[tuple[str, str]]) -> Request:
 @contextlib.contextmanager
 def _interruptible() -> Iterator[None]:
     """Ends the block with ``KeyboardInterrupt`` on Ctrl-C and SIGTERM, so that it can clean up."""
-    received: list[int] = []
-
-    def interrupt(number: int, _: object) -> None:
-        received.append(number)
-        raise KeyboardInterrupt
-
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
-                stack.callback(signal.signal, number, signal.signal(number, interrupt))
-        try:
-            yield
-        except Exception:
-            # DuckDB puts an error of its own in place of the handler's.
-            if received:
-                raise KeyboardInterrupt from None
-            raise
+                stack.callback(
+                    signal.signal, number, signal.signal(number, signal.default_int_handler)
+                )
+        yield
 
 
 @contextlib.contextmanager

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -15,18 +16,33 @@ from headrace._errors import CheckpointError
 
 # With less for each thread, DuckDB's sorts and joins run out of memory instead of spilling.
 MIN_BYTES_PER_THREAD = 128 << 20
+_SECONDS_BETWEEN_INTERRUPTS = 0.05
+_Result = TypeVar("_Result")
 
 
 class Database:
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
-        self._connection = connection
+    def __init__(self, connection: duckdb.DuckDBPyConnection, thread: ThreadPoolExecutor) -> None:
+        self._connection, self._thread = connection, thread
+
+    def _call(self, work: Callable[[], _Result]) -> _Result:
+        """On another thread, because this one would see no signal until a long task had ended."""
+        running = self._thread.submit(work)
+        try:
+            # A signal may be delivered to another thread, which does not end an unbounded wait.
+            while not wait([running], _SECONDS_BETWEEN_INTERRUPTS).done:
+                pass
+            return running.result()
+        finally:
+            while not running.done():
+                self._connection.interrupt()
+                wait([running], _SECONDS_BETWEEN_INTERRUPTS)
 
     def run(self, query: str) -> None:
-        self._connection.execute(query)
+        self._call(lambda: self._connection.execute(query))
 
     def row(self, query: str) -> tuple[Any, ...]:
         """The first row of the result, or an empty tuple."""
-        return next(iter(self._connection.execute(query).fetchall()), ())
+        return next(iter(self._call(lambda: self._connection.execute(query).fetchall())), ())
 
     def count(self, rows: str) -> int:
         """``rows`` is what follows FROM."""
@@ -38,7 +54,8 @@ class Database:
         DuckDB's own batches end wherever a thread's share of the work does.
         """
         held: list[pa.RecordBatch] = []
-        for batch in self._connection.sql(query).to_arrow_reader(rows):
+        reader = self._call(lambda: iter(self._connection.sql(query).to_arrow_reader(rows)))
+        while (batch := self._call(lambda: next(reader, None))) is not None:
             held.append(batch)
             if sum(map(len, held)) >= rows:
                 joined = pa.concat_batches(held)
@@ -71,7 +88,7 @@ def scratch_database(folder: Path, memory_limit: int, threads: int | None) -> It
         "threads": max(1, min(cores, memory_limit // MIN_BYTES_PER_THREAD)),
     }
     try:
-        with duckdb.connect(config=settings) as connection:
+        with duckdb.connect(config=settings) as connection, ThreadPoolExecutor(1) as thread:
             # Nothing here outlives a crash, so it needs no write-ahead log.
             connection.execute(f"ATTACH '{alias}/scratch.duckdb' (RECOVERY_MODE no_wal_writes)")
             connection.execute("USE scratch")
@@ -81,7 +98,7 @@ def scratch_database(folder: Path, memory_limit: int, threads: int | None) -> It
             connection.execute("SET TimeZone = 'UTC'")
             connection.execute("SET enable_external_access = false")
             connection.execute("PRAGMA disable_checkpoint_on_shutdown")
-            yield Database(connection)
+            yield Database(connection, thread)
     except duckdb.OutOfMemoryException as error:
         reason = str(error).splitlines()[0]
         raise MemoryError(f"{reason} Raise --memory-limit, or make room on the disk.") from None
