@@ -45,7 +45,8 @@ void copy_rounded_up(const float* from, std::size_t count, float* to, std::size_
     return;
   }
   for (std::size_t i = 0; i < count; i += kPanelColumns) {
-    asm("" : "+r"(i));  // Or else the loop becomes a call of memcpy.
+    // Or else the loop becomes a call of memcpy.
+    asm("" : "+r"(i));  // NOLINT(portability-no-assembler): it has no instruction.
     std::memcpy(to + i, from + i, kPanelColumns * sizeof(float));
   }
 }

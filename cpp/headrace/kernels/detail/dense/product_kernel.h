@@ -62,7 +62,7 @@ template <std::size_t Lanes, std::size_t Vectors>
 #pragma GCC unroll 4
   for (const float* right = call.right; right != end; right += kPanelColumns, at += step) {
     // Keeps one index for all rows. The compiler would make six pointers, and spill them.
-    asm("" : "+r"(at));
+    asm("" : "+r"(at));  // NOLINT(portability-no-assembler): it has no instruction.
     __builtin_prefetch(call.ahead + at, 0, 2);
     Vector factors[Vectors];
 #pragma GCC unroll 4
