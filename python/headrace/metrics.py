@@ -148,15 +148,7 @@ class AUC(_BinaryMetric):
     _kind = _core.Auc
 
 
-class GAUC(_Metric):
-    """The mean AUC of the groups that have both classes, by their weight of rows or equally."""
-
-    _kind = _core.GroupedAuc
-
-    def __init__(self, weighting: Literal["rows", "equal"] = "rows") -> None:
-        super().__init__()
-        self.weighting = _arguments.choice("weighting", weighting, ("rows", "equal"))
-
+class _GroupedMetric(_Metric):
     def update(
         self,
         labels: ArrayLike,
@@ -167,11 +159,21 @@ class GAUC(_Metric):
         """Groups are integers or text. On a ``DataError``, no row is added."""
         self._native.update(_rows(labels, scores, weights), _group_keys(groups))
 
+
+class GAUC(_GroupedMetric):
+    """The mean AUC of the groups that have both classes, by their weight of rows or equally."""
+
+    _kind = _core.GroupedAuc
+
+    def __init__(self, weighting: Literal["rows", "equal"] = "rows") -> None:
+        super().__init__()
+        self.weighting = _arguments.choice("weighting", weighting, ("rows", "equal"))
+
     def _read(self, native: Any) -> Any:
         return native.result(self.weighting == "rows")
 
 
-class GroupedNDCG(_Metric):
+class GroupedNDCG(_GroupedMetric):
     """The mean NDCG of the groups whose labels differ, over their first ``k`` places or all.
 
     A label, 0 or more, is its row's gain. Rows with equal scores share their places. A group weighs
@@ -183,16 +185,6 @@ class GroupedNDCG(_Metric):
     def __init__(self, k: int | None = None) -> None:
         super().__init__()
         self.k = _cutoff(k)
-
-    def update(
-        self,
-        labels: ArrayLike,
-        scores: ArrayLike,
-        groups: ArrayLike,
-        weights: ArrayLike | None = None,
-    ) -> None:
-        """Groups are integers or text. On a ``DataError``, no row is added."""
-        self._native.update(_rows(labels, scores, weights), _group_keys(groups))
 
     def _read(self, native: Any) -> Any:
         return native.result(self.k)

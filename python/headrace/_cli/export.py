@@ -37,9 +37,10 @@ def export(arguments: Namespace) -> None:
 def _export_run(storage: Storage, arguments: Namespace) -> int:
     run = TrainedRun(arguments.model)
     with lasting_objects():
-        from headrace.torch._onnx import checked_onnx, require_exporter
+        from headrace.torch._onnx import checked_onnx
         from headrace.torch._recommender import Recommender, read_config
         from headrace.torch._retriever import Retriever
+        from headrace.torch._tracing import require_exporter
 
     require_exporter()
     model = (Recommender if read_config(run).target is None else Retriever).open(run)

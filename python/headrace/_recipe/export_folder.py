@@ -16,8 +16,8 @@ from headrace._embedding.embeddings import Embeddings
 from headrace._embedding.manifest import read_manifest
 from headrace._errors import CheckpointError, ConfigError
 from headrace._recipe.config import Config
-from headrace._recipe.export_chain import EXPORT_FILE as EXPORT_FILE
 from headrace._recipe.export_chain import (
+    EXPORT_FILE,
     FORMAT,
     TABLES,
     VERSION,

@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 
 from headrace.torch._recommender import Recommender
-from headrace.torch._tracing import Scores, require_exporter, require_same_scores, to_onnx
-
-__all__ = ["checked_onnx", "require_exporter"]
+from headrace.torch._tracing import Scores, require_same_scores, to_onnx
 
 _TRACED_ROWS = 3
 _CHECKED_ROWS = (1, 16)
