@@ -7,18 +7,40 @@ from argparse import Namespace
 
 import pyarrow.parquet as pq
 
+from headrace._errors import ConfigError
 from headrace._recipe.config import Config
 from headrace._storage.outputs import empty_folder
 from headrace._storage.stores import child_of
+from headrace._train.samples import sample_files
 from headrace._train.synthetic import click_log
 from headrace.metrics import AUC
-from headrace.torch._run import run_training
 
+_SAMPLE_ROWS = 100_000
 _TRAINING_ROWS = 200_000
 _VALIDATION_ROWS = 30_000
 
 
 def demo(arguments: Namespace) -> None:
+    if arguments.data_only:
+        _write_samples(arguments)
+    else:
+        _train(arguments)
+
+
+def _write_samples(arguments: Namespace) -> None:
+    if not arguments.output:
+        raise ConfigError("--data-only needs a folder for the files. Add --output FOLDER.")
+    storage = empty_folder(arguments.output)
+    files = sample_files(_SAMPLE_ROWS, arguments.seed)
+    with storage.claim():
+        for name, content in files.items():
+            storage.write(name, content)
+    print(f"Wrote synthetic sample data to {storage.name}: {', '.join(files)}")
+
+
+def _train(arguments: Namespace) -> None:
+    from headrace.torch._run import run_training
+
     with contextlib.ExitStack() as stack:
         place = arguments.output or stack.enter_context(
             tempfile.TemporaryDirectory(prefix="headrace-demo-")

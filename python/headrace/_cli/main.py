@@ -13,6 +13,8 @@ from typing import Any, NoReturn
 
 import headrace
 from headrace import _core
+from headrace._cli.demo_flags import add_demo_command
+from headrace._cli.extras import EXTRAS, install_command
 from headrace._cli.flags import SOURCE_HELP, add_command, add_list, add_output, whole_number
 from headrace._cli.imports import lasting_objects, spin_briefly
 from headrace._cli.prepare_flags import add_prepare_command
@@ -26,16 +28,6 @@ from headrace._data.presets import PRESETS
 from headrace._distributed import worker
 from headrace._errors import Error, Interrupted, StoreError, WorkerError
 from headrace._train.terminal import guarded_streams, printable
-
-_EXTRAS = {
-    "torch": "torch",
-    "tensorboardX": "torch",
-    "onnx": "export",
-    "onnxscript": "export",
-    "onnxruntime": "export",
-    "boto3": "s3",
-    "duckdb": "prepare",
-}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -201,12 +193,6 @@ def _add_model_commands(commands: Any) -> None:
         "--parent", metavar="EXPORT", help="write only the rows that differ from this older one"
     )
 
-    demo = add_command(commands, "demo", "demo:demo", "train on a small synthetic click log")
-    demo.add_argument(
-        "--output", metavar="FOLDER", help="a new folder or URI for the data and the run"
-    )
-    demo.add_argument("--seed", type=whole_number(0), default=0, metavar="N", help="default: 0")
-
 
 def _add_data_commands(commands: Any) -> None:
     inspect = add_command(commands, "inspect", "inspect:inspect", "show columns, nulls and drift")
@@ -238,6 +224,7 @@ def _parser() -> _Parser:
     _add_data_commands(commands)
     add_prepare_command(commands)
     add_table_commands(commands)
+    add_demo_command(commands)
     return parser
 
 
@@ -265,14 +252,10 @@ def _run(words: list[str]) -> int:
     except Error as error:
         return _fail(error, str(error), 2)
     except ModuleNotFoundError as error:
-        if error.name not in _EXTRAS:
+        if error.name not in EXTRAS:
             return _crash(error)
-        return _fail(
-            error,
-            f"this command needs {error.name}. Install it with: pip install "
-            f"'headrace[{_EXTRAS[error.name]}]'",
-            2,
-        )
+        install = install_command(EXTRAS[error.name])
+        return _fail(error, f"this command needs {error.name}. Install it with: {install}", 2)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
