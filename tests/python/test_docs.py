@@ -1,36 +1,47 @@
-"""Every Python snippet of the manual runs, on a synthetic click log."""
+"""Every example of the manual runs, on the sample data. MkDocs checks the links inside docs/."""
 
+import json
 import re
 import runpy
+import sys
 
 import pytest
 
 from conftest import ROOT
-from headrace._train.synthetic import click_log
+from headrace._train.samples import sample_files
+from pages import Reader
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SNIPPETS = {
-    f"{page.name}-{number}": code
-    for page in PAGES
-    # test_three_days.py runs this one's snippets in order, with its commands.
-    if page.name != "serving.md"
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-}
 
 
-@pytest.mark.parametrize("name", SNIPPETS)
-def test_snippet(name, parquet, tmp_path, monkeypatch):
-    log, _ = click_log(4000, seed=0)
-    parquet(log[:3000], "clicks.parquet")
-    parquet(log[3000:], "validation.parquet")
+@pytest.fixture(scope="module")
+def samples():
+    return sample_files(3000, seed=0)
+
+
+# test_three_days.py follows serving.md.
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page.name != "serving.md"], ids=lambda page: page.name
+)
+def test_examples(page, samples, cli, tmp_path, monkeypatch):
+    for name, content in samples.items():
+        (tmp_path / name).write_bytes(content)
     monkeypatch.chdir(tmp_path)
-    exec(compile(SNIPPETS[name], name, "exec"), {"__name__": "snippet"})
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Reader(cli) as reader:
+        # Another page may give the same name to a module of its own.
+        reader.callback(lambda: [sys.modules.pop(x.stem, None) for x in tmp_path.glob("*.py")])
+        reader.follow(page)
+    # curl succeeds even when the server refuses the request.
+    answers = [json.loads(text) for text in reader.printed if text.startswith('{"')]
+    assert not [answer for answer in answers if "error" in answer]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links(page):
-    for target, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text()):
-        path = page.parent / target if target else page
+@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md"])
+def test_links_into_the_manual(name):
+    links = re.findall(r"\]\(([^):#]*)#?([^):]*)\)", (ROOT / name).read_text())
+    for target, anchor in links:
+        path = ROOT / (target or name)
         assert path.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
