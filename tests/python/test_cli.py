@@ -30,16 +30,6 @@ def trained(tmp_path_factory):
     return folder
 
 
-def test_the_demo_comes_close_to_the_planted_signal(tmp_path):
-    command = [sys.executable, "-m", "headrace", "demo"]
-    output = subprocess.run(
-        command, cwd=tmp_path, capture_output=True, text=True, check=True
-    ).stdout
-    reached, best = map(float, re.findall(r"AUC: +([\d.]+)", output))
-    assert best - 0.05 < reached < best
-    assert not list(tmp_path.iterdir())
-
-
 def test_predict_agrees_with_evaluate_and_needs_no_label(cli, trained, parquet, tmp_path):
     test = pq.read_table(trained / "test.parquet")
     unlabelled, output = parquet(test.drop_columns("click")), tmp_path / "scores.parquet"

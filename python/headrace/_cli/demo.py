@@ -1,75 +1,69 @@
+"""``headrace demo``."""
+
 from __future__ import annotations
 
 import contextlib
-import io
+import os
+import signal
 import tempfile
+import threading
 from argparse import Namespace
+from collections.abc import Iterator
 
-import pyarrow.parquet as pq
-
+from headrace._cli.demo_tour import Tour
+from headrace._cli.extras import missing_packages
 from headrace._errors import ConfigError
-from headrace._recipe.config import Config
 from headrace._storage.outputs import empty_folder
-from headrace._storage.stores import child_of
 from headrace._train.samples import sample_files
-from headrace._train.synthetic import click_log
-from headrace.metrics import AUC
 
-_SAMPLE_ROWS = 100_000
-_TRAINING_ROWS = 200_000
-_VALIDATION_ROWS = 30_000
+_ROWS = 100_000
 
 
 def demo(arguments: Namespace) -> None:
     if arguments.data_only:
-        _write_samples(arguments)
+        _write_samples(arguments.output, arguments.seed)
     else:
-        _train(arguments)
+        _show_tour(arguments.output, arguments.seed)
 
 
-def _write_samples(arguments: Namespace) -> None:
-    if not arguments.output:
+def _write_samples(output: str | None, seed: int) -> None:
+    if not output:
         raise ConfigError("--data-only needs a folder for the files. Add --output FOLDER.")
-    storage = empty_folder(arguments.output)
-    files = sample_files(_SAMPLE_ROWS, arguments.seed)
+    storage = empty_folder(output)
+    files = sample_files(_ROWS, seed)
     with storage.claim():
         for name, content in files.items():
             storage.write(name, content)
     print(f"Wrote synthetic sample data to {storage.name}: {', '.join(files)}")
 
 
-def _train(arguments: Namespace) -> None:
-    from headrace.torch._run import run_training
-
+def _show_tour(output: str | None, seed: int) -> None:
+    if missing := missing_packages("torch"):
+        raise ModuleNotFoundError(name=missing[0])
+    # The default folder is not removed, because the user will want to open the reports in it.
+    storage = empty_folder(output or tempfile.mkdtemp(prefix="headrace-demo-"))
     with contextlib.ExitStack() as stack:
-        place = arguments.output or stack.enter_context(
-            tempfile.TemporaryDirectory(prefix="headrace-demo-")
-        )
-        storage = empty_folder(place)
+        if threading.current_thread() is threading.main_thread():
+            # Like Ctrl-C, SIGTERM then waits for the server to stop.
+            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, previous)
         stack.enter_context(storage.claim())
-        log, chances = click_log(_TRAINING_ROWS + _VALIDATION_ROWS, arguments.seed)
-        training, validation = log.slice(0, _TRAINING_ROWS), log.slice(_TRAINING_ROWS)
-        for name, rows in (("train.parquet", training), ("validation.parquet", validation)):
-            pq.write_table(rows, content := io.BytesIO(), row_group_size=25_000)
-            storage.write(name, content.getvalue())
-        print(f"Wrote a synthetic click log of {len(log):,} rows to {storage.name}")
+        # PyTorch and ONNX Runtime would otherwise write outside the demo's folder.
+        cache = stack.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=storage.local))
+        stack.enter_context(_variable("TORCHINDUCTOR_CACHE_DIR", cache))
+        stack.enter_context(_variable("ORT_DISABLE_TELEMETRY", "1"))
+        Tour(storage, _ROWS, seed).run()
 
-        settings = {
-            "data": child_of(place, "train.parquet"),
-            "validation": child_of(place, "validation.parquet"),
-            "labels": "click",
-            "output": child_of(place, "run"),
-            "training": {"epochs": 2, "seed": arguments.seed},
-        }
-        summary = run_training(Config.model_validate(settings))
-    [reached] = (
-        record["validation"]["metrics"]["click"]["auc"]
-        for record in summary["history"]
-        if record["step"] == summary["model_step"]
-    )
-    best = AUC()
-    best.update(validation["click"].to_numpy(), chances[_TRAINING_ROWS:])
-    print(f"\nValidation AUC:    {reached:.4f}")
-    print(f"Best possible AUC: {best.result():.4f} (the planted chances themselves)")
-    if arguments.output is None:
-        print("The files were temporary; keep them with --output FOLDER.")
+
+@contextlib.contextmanager
+def _variable(name: str, value: str) -> Iterator[None]:
+    """Sets an environment variable for the duration of the block."""
+    previous = os.environ.get(name)
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        if previous is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = previous

@@ -12,7 +12,7 @@ def add_demo_command(commands: Any) -> None:
     demo.add_argument(
         "--output",
         metavar="FOLDER",
-        help="a new folder or URI for the data and the models; default: a temporary folder",
+        help="a new folder or URI for the data and the models; default: a new folder in TMPDIR",
     )
     demo.add_argument(
         "--data-only",
