@@ -6,7 +6,9 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
-SOURCE_HELP = "a file, folder, glob or URI, or several"
+SOURCE_HELP = "files, folders, globs or URIs"
+JSON_HELP = "print the result as JSON, and nothing else"
+PRESET_HELP = "name the columns of headerless files that have this well-known layout"
 
 
 def whole_number(lowest: int, highest: int = 2**63 - 1) -> Callable[[str], int]:
@@ -18,8 +20,14 @@ def whole_number(lowest: int, highest: int = 2**63 - 1) -> Callable[[str], int]:
     return parse
 
 
-def add_command(commands: Any, name: str, runner: str, summary: str) -> argparse.ArgumentParser:
-    parser: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary)
+def add_command(
+    commands: Any, name: str, runner: str, summary: str, details: str = ""
+) -> argparse.ArgumentParser:
+    """The list of commands shows ``summary``. The command's own help adds ``details``."""
+    description = f"{summary[0].upper()}{summary[1:]}. {details}".rstrip()
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name, help=summary, description=description
+    )
     parser.set_defaults(runner=runner)
     return parser
 
@@ -38,7 +46,11 @@ def add_list(parser: Any, option: str, metavar: str, text: str, *, required: boo
 
 def add_output(parser: argparse.ArgumentParser, metavar: str) -> None:
     """For a command that writes one file."""
-    parser.add_argument("--output", required=True, metavar=metavar, help="a path or a URI")
     parser.add_argument(
-        "--overwrite", action="store_true", help="replace that file, unless it is an input"
+        "--output", required=True, metavar=metavar, help="the file to write: a path or a URI"
+    )
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="replace the output if it exists, unless it is an input",
     )

@@ -32,21 +32,55 @@ def _model_name(text: str) -> str:
 
 
 def add_serve_command(commands: Any) -> None:
-    serve = add_command(commands, "serve", "serve:serve", "answer HTTP requests with an export")
+    serve = add_command(
+        commands,
+        "serve",
+        "serve:serve",
+        "serve an exported model over HTTP",
+        "It answers JSON requests and the Open Inference Protocol, and loads new versions "
+        "as they appear.",
+    )
     serve.add_argument(
-        "folder", metavar="FOLDER", help="an export, or exports in numbered folders; or its URI"
+        "folder",
+        metavar="FOLDER",
+        help="an export, or a folder of exports named 1, 2 and so on, of which the highest is "
+        "served; a path or a URI",
     )
     count = whole_number(1, 4096)
     for flag, kind, default, metavar, text in (
-        ("--host", str, "127.0.0.1", "ADDRESS", "0.0.0.0 opens it to other machines"),
-        ("--port", _port, 8000, "N", "0 takes a free one"),
-        ("--name", _model_name, "model", "NAME", "the model's name under /v2"),
-        ("--workers", count, 1, "N", "processes, which share the tables"),
-        ("--threads", count, 1, "N", "for scoring one request"),
-        ("--max-body-mib", count, 4, "N", "of a request, also once decompressed"),
-        ("--max-rows", whole_number(1), 10_000, "N", "of a request"),
-        ("--timeout", _seconds, 5, "SECONDS", "for a client to send a request or read an answer"),
-        ("--drain", _seconds, 1, "SECONDS", "from SIGTERM until the port closes"),
+        (
+            "--host",
+            str,
+            "127.0.0.1",
+            "ADDRESS",
+            "the address to listen on; 0.0.0.0 opens the server to other machines",
+        ),
+        ("--port", _port, 8000, "N", "the port to listen on; 0 takes a free one"),
+        ("--name", _model_name, "model", "NAME", "the model's name in the routes under /v2/models"),
+        (
+            "--workers",
+            count,
+            1,
+            "N",
+            "the number of server processes, which share the tables' memory",
+        ),
+        ("--threads", count, 1, "N", "the number of threads that score one request"),
+        (
+            "--max-body-mib",
+            count,
+            4,
+            "N",
+            "the largest request body in MiB, also after decompression",
+        ),
+        ("--max-rows", whole_number(1), 10_000, "N", "the most rows that a request may have"),
+        (
+            "--timeout",
+            _seconds,
+            5,
+            "SECONDS",
+            "how long a client may take to send a request or to read an answer",
+        ),
+        ("--drain", _seconds, 1, "SECONDS", "how long the port stays open after SIGTERM"),
     ):
         serve.add_argument(
             flag, type=kind, default=default, metavar=metavar, help=f"{text}; default: {default}"
@@ -55,10 +89,11 @@ def add_serve_command(commands: Any) -> None:
         "--poll",
         type=_seconds,
         metavar="SECONDS",
-        help="between looks for a new version; default: 1, or 5 in an object store",
+        help="the time between checks for a new version; default: 1, or 5 in an object store",
     )
     serve.add_argument(
         "--token-file",
         metavar="FILE",
-        help="holds the bearer token to require; default: the variable HEADRACE_TOKEN, if set",
+        help="a file with the bearer token that requests must carry; default: the environment "
+        "variable HEADRACE_TOKEN, or no token if that is not set",
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
+from headrace._cli.flags import PRESET_HELP
 from headrace._data.csv import OPTIONS, Csv, FlagCsv, Kind
 from headrace._data.presets import PRESETS
 
@@ -22,22 +23,27 @@ _PARSING: dict[Kind, dict[str, Any]] = {
 }
 
 
+def _default_note(default: object) -> str:
+    if default is False:
+        return "; default: no"
+    return f"; default: {default}" if default else ""
+
+
 def add_text_options(parser: argparse.ArgumentParser, *, over_model: bool = False) -> None:
     """With ``over_model``, the arguments hold only the options that were given."""
-    otherwise = "as in training" if over_model else "detected"
+    otherwise = "is as in training" if over_model else "is detected in each file"
     group = parser.add_argument_group(
         "text files",
-        rf"What is not given is {otherwise}. \t is a tab. --quote '' turns quoting off.",
+        f"How CSV and TSV files are written. By default, the layout {otherwise}. "
+        r"Write a tab as \t, and turn quoting off with --quote ''.",
     )
     if not over_model:
-        group.add_argument(
-            "--preset", choices=list(PRESETS), help="names the columns of a known layout"
-        )
+        group.add_argument("--preset", choices=list(PRESETS), help=PRESET_HELP)
     for option in OPTIONS:
         group.add_argument(
             f"--{option.name.replace('_', '-')}",
             default=argparse.SUPPRESS if over_model else option.default,
-            help=option.description,
+            help=option.description + ("" if over_model else _default_note(option.default)),
             **_PARSING[option.kind],
         )
 
