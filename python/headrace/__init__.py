@@ -1,6 +1,8 @@
 """Headrace trains wide-and-deep recommenders, from Parquet files to a saved model.
 
-Importing it imports no ML framework; the PyTorch front end is ``headrace.torch``.
+This package holds the data loader (``Dataset``), the embedding tables (``Embeddings``) and the
+scorer of exported models (``Predictor``). Importing it imports no ML framework; the front ends are
+``headrace.torch``, ``headrace.keras`` and ``headrace.tensorflow``.
 """
 
 from headrace import _load_arrow  # noqa: F401

@@ -2,13 +2,13 @@
 
 
 class Error(Exception):
-    """The base of all Headrace errors."""
+    """The base class of all Headrace errors."""
 
     __module__ = "headrace"
 
 
 class DataError(Error):
-    """Input that is missing, damaged or not what was declared."""
+    """Input data is missing, damaged or not what was declared."""
 
     __module__ = "headrace"
 
@@ -18,36 +18,39 @@ class ColumnCountError(DataError):
 
 
 class ConfigError(Error):
-    """An argument or option that cannot work."""
+    """An argument or option is invalid."""
 
     __module__ = "headrace"
 
 
 class CheckpointError(Error):
-    """Saved state that cannot be written, or cannot be trusted."""
+    """A checkpoint, an export or saved tables cannot be written, or are damaged or do not fit."""
 
     __module__ = "headrace"
 
 
 class StoreError(DataError, CheckpointError):
-    """An object store cannot be reached, or is failing. The same call may work later."""
+    """An object store cannot be reached, or is failing. The same call may work later.
+
+    It is both a ``DataError`` and a ``CheckpointError``.
+    """
 
     __module__ = "headrace"
 
 
 class WorkerError(Error):
-    """Another worker has failed, cannot be reached, or is doing something else."""
+    """Another worker has failed, cannot be reached, or has made a different collective call."""
 
     __module__ = "headrace"
 
 
 class Interrupted(Error):
-    """Training was ended by SIGTERM or Ctrl-C, after saving if it has an output."""
+    """SIGTERM or Ctrl-C ended training. A run with an output has saved a checkpoint first."""
 
     __module__ = "headrace"
 
 
 class CapacityError(Error, MemoryError):
-    """A table that cannot grow any further."""
+    """An embedding table cannot grow any further. It is also a ``MemoryError``."""
 
     __module__ = "headrace"

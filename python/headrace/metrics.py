@@ -1,6 +1,7 @@
-"""Metrics that take rows in any number of pieces.
+"""Streaming metrics: give each batch to ``update()``, and then read ``result()``.
 
-Among several workers, ``result()`` covers the rows of all, and all must call it.
+Among several workers, ``result()`` covers the rows of all, and every worker must call it. An
+``update()`` that raises ``DataError`` adds no row.
 """
 
 from __future__ import annotations
@@ -109,16 +110,19 @@ class _Metric:
         self._native = self._kind()
 
     def reset(self) -> None:
+        """Forgets all rows."""
         self._native = self._kind()
 
     def merge(self, other: _Metric) -> None:
-        """Adds the rows that another metric of the same kind has seen."""
+        """Adds the rows that ``other``, a metric of the same class, has seen."""
         if type(other) is not type(self):
             raise ConfigError(f"cannot merge {type(other).__name__} into {type(self).__name__}.")
         self._native.merge_bytes(other._native.to_bytes())
 
     def result(self, *, local: bool = False) -> float:
-        """The value over all rows, or with ``local`` over this worker's. NaN if undefined."""
+        """Returns the metric over all workers' rows, or with ``local`` this one's. NaN if
+        undefined.
+        """
         return float(_over_workers(ALONE if local else current_group(), self._native, self._read))
 
     def _read(self, native: Any) -> Any:
@@ -138,12 +142,15 @@ class _BinaryMetric(_Metric):
     def update(
         self, labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None
     ) -> None:
-        """Adds rows. Labels are from 0 to 1. On a ``DataError``, no row is added."""
+        """Adds rows: their ``labels`` from 0 to 1, ``scores`` and optional sample ``weights``."""
         self._native.update(_rows(labels, scores, weights))
 
 
 class AUC(_BinaryMetric):
-    """The area under the ROC curve, in bounded memory. Ties count half."""
+    """The area under the ROC curve. Ties count half.
+
+    It is exact up to a million distinct scores. Beyond that it is within 1e-5, in bounded memory.
+    """
 
     _kind = _core.Auc
 
@@ -156,12 +163,18 @@ class _GroupedMetric(_Metric):
         groups: ArrayLike,
         weights: ArrayLike | None = None,
     ) -> None:
-        """Groups are integers or text. On a ``DataError``, no row is added."""
+        """Adds rows: ``labels``, ``scores``, integer or text ``groups``, and ``weights``."""
         self._native.update(_rows(labels, scores, weights), _group_keys(groups))
 
 
 class GAUC(_GroupedMetric):
-    """The mean AUC of the groups that have both classes, by their weight of rows or equally."""
+    """Group AUC: the mean of the AUCs within groups, such as users.
+
+    It keeps every row in memory, and leaves out groups that have only one class.
+
+    Args:
+        weighting: "rows" weights each group by the total weight of its rows; "equal" does not.
+    """
 
     _kind = _core.GroupedAuc
 
@@ -174,10 +187,14 @@ class GAUC(_GroupedMetric):
 
 
 class GroupedNDCG(_GroupedMetric):
-    """The mean NDCG of the groups whose labels differ, over their first ``k`` places or all.
+    """The mean NDCG of the rankings within groups, such as users.
 
-    A label, 0 or more, is its row's gain. Rows with equal scores share their places. A group weighs
-    the mean of its rows' weights, and a row of weight 0 is left out.
+    A label, 0 or more, is its row's gain. Rows with equal scores share their ranks. A group's
+    weight is the mean of its rows' weights. Rows of weight 0, and groups whose labels are all
+    equal, are left out. It keeps every row in memory.
+
+    Args:
+        k: Counts only the top ``k`` rows of each group; by default, all.
     """
 
     _kind = _core.GroupedNdcg
@@ -203,16 +220,19 @@ class _RankMetric(_Metric):
     def update(
         self, targets: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None
     ) -> None:
-        """``scores`` is ``[rows, items]``, and a row's target is a column of it, or -1 for a miss.
+        """Adds rows. An item that ties with the target ranks ahead of it.
 
-        Give ``-inf`` to the items to leave out. An item that ties with the target is ahead of it.
-        On a ``DataError``, no row is added.
+        Args:
+            targets: For each row, the column of ``scores`` that is its true item, or -1 for a miss.
+            scores: ``[rows, items]``. Give ``-inf`` to the items to leave out.
+            weights: A sample weight for each row.
         """
         ranks = _ranks(as_ids("targets", targets).reshape(-1), scores)
         gains = _gains(self._name, ranks, self.k)
         self._native.update_regression(_rows(np.ones(len(gains)), gains, weights))
 
     def merge(self, other: _Metric) -> None:
+        """Adds the rows that ``other``, a metric of the same class and ``k``, has seen."""
         if isinstance(other, _RankMetric) and other.k != self.k:
             raise ConfigError(f"cannot merge a metric with k={other.k} into one with k={self.k}.")
         super().merge(other)
@@ -251,7 +271,7 @@ def _ranks(targets: NDArray[np.int64], scores: Any) -> NDArray[np.int64]:
 
 
 class Recall(_RankMetric):
-    """The share of rows whose target is among the ``k`` best items."""
+    """Recall at ``k``: the share of rows whose target is among the ``k`` highest-scoring items."""
 
     _name = "recall"
 
@@ -260,54 +280,54 @@ class Recall(_RankMetric):
 
 
 class NDCG(_RankMetric):
-    """The mean of ``1 / log2(rank + 1)`` of the targets; 0 for a rank beyond ``k``."""
+    """NDCG for one target per row: the mean of ``1 / log2(rank + 1)``, with 0 beyond rank ``k``."""
 
     _name = "ndcg"
 
 
 class MRR(_RankMetric):
-    """The mean of ``1 / rank`` of the targets; 0 for a rank beyond ``k``."""
+    """Mean reciprocal rank: the mean of the targets' ``1 / rank``, with 0 beyond rank ``k``."""
 
     _name = "mrr"
 
 
 class LogLoss(_BinaryMetric):
-    """The mean binary cross-entropy of probabilities, in nats."""
+    """The mean binary cross-entropy, in nats. The scores are probabilities."""
 
     def _read(self, native: Any) -> Any:
         return native.log_loss()
 
 
 class NormalizedEntropy(_BinaryMetric):
-    """The log loss, over that of always predicting the mean label."""
+    """The log loss, divided by the log loss of always predicting the mean label."""
 
     def _read(self, native: Any) -> Any:
         return native.normalized_entropy()
 
 
 class Calibration(_BinaryMetric):
-    """The mean score over the mean label."""
+    """The mean score divided by the mean label. It is 1 for a calibrated model."""
 
     def _read(self, native: Any) -> Any:
         return native.calibration()
 
 
 class Accuracy(_BinaryMetric):
-    """The share of rows that are right, if a score above 0.5 predicts 1."""
+    """The share of rows that are classified correctly, where a score above 0.5 predicts 1."""
 
     def _read(self, native: Any) -> Any:
         return native.accuracy()
 
 
 class RMSE(_Metric):
-    """The root of the mean squared error."""
+    """The root mean squared error."""
 
     _kind = _core.Totals
 
     def update(
         self, labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None
     ) -> None:
-        """Adds rows. On a ``DataError``, no row is added."""
+        """Adds rows: their ``labels``, predicted ``scores`` and optional sample ``weights``."""
         self._native.update_regression(_rows(labels, scores, weights))
 
     def _read(self, native: Any) -> Any:

@@ -33,14 +33,16 @@ def index_columns(schema: Sequence[_core.ColumnType]) -> Columns:
 
 
 class Batch(Mapping[str, Any]):
-    """The rows of one step: a read-only mapping from name to a NumPy array or a ``Ragged``.
+    """The rows of one step: a read-only mapping from column name to NumPy array or ``Ragged``.
 
-    The arrays stay intact for as long as they are held.
+    A ``Dataset`` makes it. The arrays stay valid for as long as you hold them.
+    ``batch | {"name": array}`` gives a batch with a column added or replaced.
 
     Attributes:
-        num_rows: This worker's rows.
-        epoch, step: Its place in the order. Both count from 0.
-        is_last: Whether it ends its epoch.
+        num_rows (int): The number of rows that this worker has.
+        epoch (int): The batch's epoch, from 0.
+        step (int): The batch's index in its epoch, from 0.
+        is_last (bool): Whether it is the last batch of its epoch.
     """
 
     __slots__ = (
@@ -115,16 +117,16 @@ class Batch(Mapping[str, Any]):
         return f"<Batch of {self.num_rows} rows: {', '.join(self)}>"
 
     def valid(self, name: str) -> NDArray[np.bool_]:
-        """One bool per row: false where the row was null, or its file lacked the column."""
+        """Returns a bool per row: false where column ``name`` was null, or the file lacked it."""
         added = name in self._arrays and name not in self._columns
         valid = None if added else self._native.validity(self._columns[name][0])
         return np.ones(self.num_rows, np.bool_) if valid is None else valid
 
     def ids(self, name: str) -> Any:
-        """A column as tables read it: a null without a default is no id, and not id 0.
+        """Returns column ``name`` as a lookup reads it: a null without a default is no id, not 0.
 
         A column of single ids that has such nulls becomes a ``Ragged`` with one id or none in each
-        row. Any other column is given as it is.
+        row. Any other column is returned as it is.
         """
         values = self[name]
         if name in self._filled:

@@ -30,9 +30,35 @@ def _about(kind: Kind, description: str) -> dict[str, Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class Csv:
-    """How delimited text is written. An option that defaults to ``None`` is detected in each file.
+    """How CSV and TSV files are written. Each file's layout is detected, unless you set it here.
 
-    docs/text-files.md describes the options, and how each is detected.
+    Args:
+        separator: The character between fields. Detected among comma, semicolon, tab, bar and
+            Hive's Ctrl-A, or from a first line such as ``sep=;``.
+        header: Whether the first row names the columns. Detected from the types in the rows below
+            it.
+        names: The columns' names, in place of any header's. Without either, the names are
+            ``column_1``, ``column_2`` and so on.
+        skip_lines: The number of lines before the header or the first row. By default, titles,
+            ``#`` comments and blank lines there are skipped.
+        trim: Whether spaces around text are dropped. By default they are if most separators have a
+            space beside them.
+        decimal: The decimal mark: a point or a comma. The other one may group thousands. Detected
+            from the file's numbers.
+        quote: The character that quotes a field, and is doubled inside it. ``None``, or null in the
+            YAML, turns quoting off.
+        null_values: Texts that mean a missing value in any column, beside the empty field.
+        encoding: Any text encoding that Python knows, such as ``cp1252``. By default UTF-8, or
+            UTF-16 or UTF-32 if there is a byte-order mark.
+        keep_empty_rows: Whether a line of only separators is a row of nulls, not a blank line.
+        date_order: ``dmy``, ``mdy`` or ``ymd``, for dates such as 03/04/2026. By default, the only
+            order that fits the whole column.
+        units: Whether the line below the header holds units, and is skipped. Detected from known
+            units such as ``kg`` or ``EUR``.
+        totals: Whether the last line holds totals, and is skipped. Detected from a word such as
+            ``Total`` beside a column's sum.
+        multiline: Whether a quoted field may span lines. By default it may, but between tabs or
+            bars it is an error if those lines all look like rows.
     """
 
     separator: str | None = field(

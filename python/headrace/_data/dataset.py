@@ -27,33 +27,41 @@ from headrace._errors import CheckpointError, ConfigError, DataError, StoreError
 
 
 class Dataset:
-    """Batches of an exact size from Parquet, ORC, CSV or Arrow data, decoded ahead on C++ threads.
+    """Reads Parquet, ORC, CSV or Arrow data as batches of NumPy arrays.
 
-    The order is a function of the data, the settings and the epoch. It never depends on
-    ``world_size`` or ``threads``.
+    Iterating over it gives one epoch of ``Batch`` objects, which C++ threads decode ahead.
+    ``len(dataset)`` is the number of steps in an epoch, the same on every worker. The order of the
+    rows depends on the data, the settings and the epoch, and never on ``world_size`` or
+    ``threads``.
 
     Args:
-        source: A file, folder, glob or URI, an object with ``__arrow_c_stream__``, a list of
-            them, or a ``Mix``. A Delta Lake or Iceberg table is read as it is now, for good.
-        batch_size: Rows of one step over all workers.
-        fields: Names, ``Field``s and ``Cross``es; all columns by default.
-        exclude: Columns to leave out of that default.
-        rank, world_size: This worker's slice of every batch. They default to the running process
-            group, or else to one worker.
-        memory_limit: Bounds the memory that reading takes, and so how many rows are shuffled
-            together.
+        source: A file, folder, glob or URI, an object with ``__arrow_c_stream__`` such as a data
+            frame, a list of these, or a ``Mix``. A Delta Lake or Iceberg table is read at its
+            current snapshot in all epochs.
+        batch_size: The rows of one step, over all workers.
+        fields: The columns to read, as names, ``Field`` and ``Cross`` objects; by default, all.
+        exclude: Columns to leave out when ``fields`` is not given.
+        shuffle: Whether each epoch reads the rows in a new random order.
+        seed: The seed of the shuffle.
+        drop_remainder: Whether to drop an epoch's last batch if it is short.
+        rank: Which slice of every batch this worker reads; by default, its rank in the running job.
+        world_size: The number of slices; by default, the number of workers in the running job.
+        threads: The number of decoding threads; by default the usable cores, or 16 for an object
+            store.
+        memory_limit: The memory that reading may use, as bytes or a size such as "512MiB". It also
+            sets how many rows are shuffled together.
         lanes: How many places in the data each shuffled batch draws from. Up to this many workers
-            decode nothing but their own share. By default 8 and more for large data, or what a
-            loaded state has.
-        filters: Each is ``(column, comparison, value)``, and a row must pass all. Those on
-            partition keys skip whole folders; others make batches smaller.
-        bucket_by: A field of lists. Shuffling then puts rows of similar length in one batch.
-        expand: For files that store a block of rows per row: each index column, and the columns
-            that it points into.
-        holdout: Leaves out one of each so many consecutive rows, as a hash chooses.
-        held_out: Reads only those rows instead.
+            decode only their own rows. By default 8, more for large data, or what a loaded state
+            has.
+        filters: ``(column, comparison, value)`` tuples, all of which a row must pass. A filter on a
+            partition key skips whole folders; any other makes batches smaller.
+        bucket_by: A list field. Shuffling then puts rows with lists of similar length in one batch.
+        expand: For files that store a block of rows in each row: maps each index column to the list
+            columns that it indexes.
+        holdout: Leaves out one of every ``holdout`` consecutive rows, the same for any seed.
+        held_out: Reads only the rows that ``holdout`` leaves out, as a validation set.
         csv: Overrides what is detected in text files.
-        map: Called with each batch. The iterator gives what it returns.
+        map: A function that is called with each batch. The iterator gives what it returns.
     """
 
     __module__ = "headrace"
@@ -162,12 +170,14 @@ class Dataset:
 
     @property
     def num_rows(self) -> int:
-        """Rows of an epoch, over all workers and before filters."""
+        """The rows of an epoch, over all workers and before filters."""
         return self._native.num_rows
 
     @property
     def schema(self) -> dict[str, ColumnType]:
-        """The ``dtype``, ``depth`` and ``length`` of each column of a batch."""
+        """For each column of a batch: its ``dtype``, its ``depth`` of lists, and a fixed
+        ``length``.
+        """
         return {name: column_type for name, (_, column_type) in self._columns.items()}
 
     def __iter__(self) -> Iterator[Any]:
@@ -189,30 +199,34 @@ class Dataset:
         return _Epoch(self, native, start)
 
     def repeat(self, epochs: int | None = None) -> Iterator[Any]:
-        """The batches of every epoch from the next one up to ``epochs``, or without end.
+        """Iterates over several epochs in a row.
 
-        ``batch.epoch`` and ``batch.is_last`` show the boundaries. After ``load_state_dict`` it
-        ends where it would have ended.
+        ``batch.epoch`` and ``batch.is_last`` show the boundaries.
+
+        Args:
+            epochs: Stops once this many epochs are done, counting those before a loaded state. By
+                default it never stops.
         """
         end = _arguments.optional_integer("epochs", epochs)
         numbers = count(self._start.epoch) if end is None else range(self._start.epoch, end)
         return (batch for _ in (numbers if len(self) else ()) for batch in self)
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the epoch of the next ``iter``. A loaded position within it stays in force."""
+        """Chooses the ``epoch`` of the next iteration. A loaded position within it is kept."""
         epoch = _arguments.integer("epoch", epoch, bits=63)
         if epoch < 0:
             raise ConfigError(f"epoch must not be negative, but is {epoch}.")
         self._move_to(self._start if epoch == self._start.epoch else self._start_of(epoch))
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch handed out, as plain JSON data."""
+        """Returns the position after the last batch handed out, as plain JSON data."""
         return to_state(self._position, *self._identity(), self._contents, self._snapshots)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next ``iter`` continue at ``state``, which any worker may have saved.
+        """Makes the next iteration continue at ``state``, which any worker may have saved.
 
-        Tables go back to the snapshots that it was saved on, which may change ``len(dataset)``.
+        Delta Lake and Iceberg tables go back to the snapshots that it was saved on, which may
+        change ``len(dataset)``.
         """
         before = dict(vars(self))
         try:

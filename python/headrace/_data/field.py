@@ -15,22 +15,28 @@ Scalar = bool | int | float | str | bytes | np.generic
 
 @dataclass(frozen=True)
 class Field:
-    """How to read one column. Its steps run in the order of the arguments from ``split`` on.
+    """How a ``Dataset`` reads and transforms one column.
+
+    The transforms run in the order of the arguments, from ``split`` on.
 
     Args:
-        dtype: A NumPy name. A value that the cast would change is a ``DataError``, except that
-            floats may be rounded to narrower floats.
-        column: The stored column, if it is not ``name``. Several fields may read one column.
-        default: Stands in for nulls, and for the whole column in a file that lacks it.
-        split: Cuts text into a list at each of these. The pieces are hashed, or read as ``dtype``.
-        hash: Turns text or bytes into int64 ids, by XXH3-64.
-        length: Every list has this length, and the column is a ``[rows, length]`` array.
-        max_length: Keeps the last entries of each row's list.
-        log1p: Takes ``log(1 + |x|)``, with the sign of ``x``.
-        scale, offset: Takes ``x * scale + offset``.
-        boundaries: Ascending numbers. A value becomes the count of those that it reaches.
-        num_buckets: Hashes ids to the integers below this.
-        pad: Fills each list up to ``max_length`` with this, giving a ``[rows, max_length]`` array.
+        name: The column's name in a batch.
+        dtype: A NumPy type to cast to. A value that the cast would change is a ``DataError``,
+            except that floats may be rounded to narrower floats.
+        column: The column in the files, if it is not ``name``. Several fields may read one column.
+        default: The value that replaces nulls, and the whole column in a file that lacks it.
+        split: A separator at which text is cut into a list. The pieces are hashed, or cast to
+            ``dtype``.
+        hash: Whether to turn text or bytes into int64 ids, by XXH3-64.
+        length: The length that every list must have. The column becomes a ``[rows, length]`` array.
+        max_length: Keeps only this many entries from the end of each row's list.
+        log1p: Whether to take ``log(1 + |x|)``, with the sign of ``x``.
+        scale: A factor to multiply each value by.
+        offset: A number to add to each value, after ``scale``.
+        boundaries: Ascending bucket borders. A value becomes the number of borders at or below it.
+        num_buckets: Hashes ids to the integers from 0 to ``num_buckets - 1``.
+        pad: A value that fills each list up to ``max_length``. The column becomes a
+            ``[rows, max_length]`` array.
     """
 
     name: str
@@ -94,12 +100,13 @@ class Field:
 
 @dataclass(frozen=True)
 class Cross:
-    """A column of int64 ids, one for each combination of the values of other columns in a row.
+    """A feature cross: a column with an int64 id for each combination of other columns' values.
 
     Args:
-        columns: Fields, or else stored columns, of integers or text. If any holds lists, so does
-            the cross.
-        num_buckets: Brings the ids below this.
+        name: The column's name in a batch.
+        columns: The fields, or else stored columns, to combine. They hold integers or text. If any
+            holds lists, so does the cross.
+        num_buckets: Hashes the ids to the integers from 0 to ``num_buckets - 1``.
     """
 
     name: str

@@ -15,6 +15,7 @@ from headrace._errors import DataError
 
 # Every int64 is an id, 0 and -1 included, so this is an arbitrary one that data is checked for.
 PADDING = -0x7EAD_2ACE_7EAD_2ACE
+"""The id that pads lists and replaces null ids in plain tensors. Embedding layers skip it."""
 
 # A tensor has no nulls, and PADDING would ruin a column of numbers. So the layers that skip it say
 # which columns they read as ids, for as long as they live.

@@ -14,10 +14,15 @@ Offsets = tuple[NDArray[np.int64], ...]
 
 
 class Ragged:
-    """Lists of any depth, as flat ``values`` and one array of ``offsets`` per level.
+    """Lists of varying length, nested to any depth, stored as flat values and offsets.
 
-    The offsets are outermost first, and each starts at 0: ``[[[1], [2, 3]], [[4], [5]]]`` has the
-    offsets ``([0, 2, 4], [0, 1, 3, 4, 5])``.
+    ``[[[1], [2, 3]], [[4], [5]]]`` has the values ``[1, 2, 3, 4, 5]`` and the offsets
+    ``([0, 2, 4], [0, 1, 3, 4, 5])``. Both arguments are also attributes.
+
+    Args:
+        values: The entries of all innermost lists, in order.
+        offsets: For each level of lists, outermost first: where each list starts, from 0, and then
+            where the last one ends. For one level, a single array will do.
     """
 
     __slots__ = ("offsets", "values")
@@ -43,13 +48,14 @@ class Ragged:
         return f"Ragged(values={self.values!r}, offsets={self.offsets!r})"
 
     def to_list(self) -> list[Any]:
+        """Returns nested Python lists."""
         lists: list[Any] = self.values.tolist()
         for offsets in reversed(self.offsets):
             lists = [lists[start:end] for start, end in pairwise(offsets.tolist())]
         return lists
 
     def to_sparse(self) -> tuple[NDArray[np.int64], Any, tuple[int, ...]]:
-        """The coordinates of each value, the values, and the smallest shape that holds them."""
+        """Returns the COO form: the values' coordinates, the values, and the dense shape."""
         coordinates = [np.arange(len(self), dtype=np.int64)]
         shape = [len(self)]
         for offsets in self.offsets:
@@ -60,7 +66,7 @@ class Ragged:
         return np.stack(coordinates, axis=1), self.values, tuple(shape)
 
     def to_dense(self, fill: object = None) -> NDArray[Any]:
-        """Pads every list at its end: with ``fill``, or else with zeros or empty strings."""
+        """Returns an array with each list padded at its end by ``fill``, or by 0 or empty text."""
         values, places, shape = np.asarray(self.values), np.arange(len(self)), [len(self)]
         for offsets in self.offsets:
             lengths = np.diff(offsets)

@@ -40,14 +40,16 @@ def _version_of(item: object) -> str | None:
 
 @dataclass(frozen=True)
 class Mix:
-    """Several sources, each with its share of every batch.
+    """A weighted mixture of sources for a ``Dataset``, in which each fills its share of every
+    batch.
 
-    A source that runs out starts again, and one that does not goes on in the next epoch.
+    A source that runs out starts again. One that does not continues in the next epoch.
 
     Args:
-        weights: One per source; equal by default.
-        column: A column with the number of each row's source, or ``None``.
-        rows: Rows of an epoch; by default, as many as all sources have.
+        sources: The sources, each in any form that ``Dataset`` takes.
+        weights: The relative share of each source; equal by default.
+        column: The name of an added column with the index of each row's source; ``None`` adds none.
+        rows: The rows of an epoch; by default, as many as all sources have together.
     """
 
     sources: Sequence[Source]

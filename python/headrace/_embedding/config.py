@@ -29,23 +29,36 @@ _TABLE_CHOICES = {
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of ``dim`` floats, one for each int64 id that earns one. No two ids share a row.
+    """The settings of an embedding table, which grows by a row for each int64 id that it admits.
+
+    No two ids share a row, unless ``fixed_rows`` is set. An id without a row reads as zeros.
 
     Args:
-        admit_after: An id gets its row in the training lookup where its count reaches this.
-        ttl_steps: A step drops the rows that no training lookup touched during this many steps.
-        max_rows: A step then drops the rows beyond this, in the order that ``eviction`` gives.
-        eviction: "lru" drops the least recently used first, "lfu" the least often used.
-        max_candidates: Bounds the ids that are counted but not admitted; the rarest are forgotten.
-        dtype: How weights are stored. Updates of 16-bit rows are rounded at random, without bias.
+        dim: The length of each row.
+        optimizer: How the rows are updated.
+        admit_after: An id gets its row once training lookups have seen it this many times.
+        ttl_steps: Evicts a row that no training lookup has touched for this many steps.
+        max_rows: After each step, evicts rows until the table has at most this many.
+        eviction: Which rows ``max_rows`` evicts first: the least recently used ("lru") or the least
+            often used ("lfu").
+        max_candidates: How many ids without a row are counted towards ``admit_after``; the rarest
+            are forgotten. By default 2^24, or with ``max_rows`` four times that limit and at least
+            2^20.
+        initializer: The values of a new row. They depend only on the seed, the table's name and the
+            id.
+        dtype: The type in which rows are stored. Updates of 16-bit rows use stochastic rounding.
             "int8" is for frozen tables.
-        fixed_rows: Maps all ids to this many rows, as ``id_mapping`` says. Ids may then collide.
-        frozen: Training neither adds, changes nor drops rows.
-        spill_folder: Keeps the rows in a memory-mapped file there, so that they can exceed RAM.
-        replicated: Among several workers, each holds the whole table. By default, only a small
-            frozen table is replicated.
-        device: "cuda" or "cuda:N" keeps the table on that GPU.
-        device_memory: Keeps only the most used rows there, in this many bytes.
+        fixed_rows: Maps all ids to this many rows, so that ids may collide.
+        id_mapping: How an id finds its row among ``fixed_rows``: by its "hash", by "modulo", or, if
+            "bounded", as the row's own number, where any other id is a ``DataError``.
+        frozen: Whether training leaves the table as it is: it adds, changes and evicts no rows.
+        spill_folder: A folder in which the rows are kept as a memory-mapped file, so that they can
+            exceed RAM.
+        replicated: Whether each worker holds the whole table, not a shard. By default, only a
+            frozen table of at most 64 MiB, by its ``fixed_rows`` or ``max_rows``, is replicated.
+        device: "cpu", or "cuda" or "cuda:N" to keep the table on that GPU.
+        device_memory: Keeps only the most used rows on the GPU, in this much memory: bytes, or a
+            size such as "1GiB".
     """
 
     dim: int
@@ -150,15 +163,18 @@ class Table:
 
 @dataclass(frozen=True)
 class Feature:
-    """One use of a table.
+    """A column of ids, the embedding table that it looks up, and how its vectors are pooled.
 
     Args:
-        pooling: Makes one vector of all ids of a row. ``None`` gives a sequence of vectors.
+        table: The table's name. Several features may share one table.
+        pooling: How the vectors of a row's ids become one. "sqrtn" is their sum over the square
+            root of their number. ``None`` gives the sequence of vectors.
         column: The column of ids; by default, the one with the feature's own name.
-        max_length: Keeps the last ids of each row. A sequence is padded to this length.
-        weights: A column with one weight per id.
-        ragged: Gives a sequence with a ``max_length`` as a ``Ragged``, instead of padding it.
-        inner_pooling: For a sequence from lists of lists: one vector per inner list.
+        max_length: Keeps only this many ids from the end of each row. A sequence is padded with
+            zeros to this length.
+        weights: A column with a weight for each id.
+        ragged: Whether a sequence with a ``max_length`` is a ``Ragged``, not padded.
+        inner_pooling: For a sequence from lists of lists: pools each inner list into one vector.
     """
 
     table: str

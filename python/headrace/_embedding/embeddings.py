@@ -48,17 +48,22 @@ _CACHED_SELECTIONS = 64
 
 
 class Embeddings:
-    """Tables of rows keyed by id, and the features that read them.
+    """A set of embedding tables with their optimizers, and the features that look them up.
 
-    A step is ``lookup``, ``backward`` and ``step``; only ``step`` changes trained rows. Any thread
-    may call anything, and results do not depend on ``threads``.
+    A training step is ``lookup``, ``backward`` and ``step``; only ``step`` changes trained rows.
+    All methods are thread-safe.
 
-    Among several workers, each holds a share of every table. All must then make the same calls in
-    the same order, except for ``backward`` and ``zero_grad``, and the results are those of all.
+    Among several workers, each holds a shard of every table. All workers must then make the same
+    calls in the same order, except for ``backward`` and ``zero_grad``, and results cover all
+    shards.
 
     Args:
-        sharded: If false, the tables are this process's alone, whatever workers there are.
-        wire: The precision in which rows and gradients travel between workers.
+        tables: The tables, by name.
+        features: The features, by name.
+        seed: The seed of the rows' initial values.
+        threads: The number of threads; by default, the usable cores. Results do not depend on it.
+        sharded: If false, the tables belong to this process alone, even among several workers.
+        wire: The type in which rows and gradients travel between workers.
     """
 
     __module__ = "headrace"
@@ -120,11 +125,15 @@ class Embeddings:
         verify: bool = True,
         threads: int | None = None,
     ) -> Embeddings:
-        """The tables saved in ``folder``, as they were declared.
+        """Opens saved tables, as they were declared. A delta finds its parents.
 
-        Unless ``writable``, the rows stay in their files, memory-mapped and without optimizer
-        state; ``verify=False`` then spares reading the files once for their checksums. Workers
-        then each map all of them, and exchange nothing. A delta finds its parents.
+        Args:
+            folder: A folder that ``save`` wrote.
+            features: Features to use in place of the saved ones.
+            writable: Whether to load the tables for training. Otherwise the rows stay in their
+                files, memory-mapped and without optimizer state, and each worker maps all of them.
+            verify: Whether to read memory-mapped files once, to check their checksums.
+            threads: The number of threads; by default, the usable cores.
         """
         with reading(folder):
             manifest = read_manifest(folder)
@@ -158,20 +167,22 @@ class Embeddings:
 
     @property
     def tables(self) -> Mapping[str, Table]:
+        """The tables' settings, by name."""
         return MappingProxyType(self._tables)
 
     @property
     def features(self) -> Mapping[str, Feature]:
+        """The features, by name."""
         return MappingProxyType(self._features)
 
     @property
     def steps(self) -> int:
-        """The steps taken, skipped ones left out."""
+        """The number of steps taken, not counting skipped ones."""
         return self._native.steps()
 
     @property
     def skipped_steps(self) -> int:
-        """The steps that this object skipped because a gradient was not finite."""
+        """The number of steps that this object skipped because a gradient was not finite."""
         return self._skipped_steps
 
     def prepare(
@@ -181,9 +192,16 @@ class Embeddings:
         *,
         features: Sequence[str] | None = None,
     ) -> Prepared:
-        """Deduplicates a batch's ids and sends them to their owners, for a later ``lookup``.
+        """Does the first part of a lookup ahead: deduplicates the ids, and sends them to their
+        shards.
 
-        It reads no row, so another thread can do this for the next batch while this one computes.
+        It reads no row, so another thread can prepare the next batch during a step. Give the result
+        to ``lookup``, with the same ``training``.
+
+        Args:
+            batch: A mapping from column name to ids.
+            training: As for ``lookup``.
+            features: As for ``lookup``.
         """
         return self._prepare(batch, bool(training), self._group.ahead, self._select(features))
 
@@ -194,10 +212,14 @@ class Embeddings:
         *,
         features: Sequence[str] | None = None,
     ) -> Lookup:
-        """The vectors of all features. In training, ids are counted and earn their rows.
+        """Returns the features' vectors. Any number of lookups, of any sizes, may precede a step.
 
-        With ``features``, the batch needs only their columns, and the result holds only them, in
-        the order declared. Any number of lookups, of any sizes, may precede a step.
+        Args:
+            batch: A mapping from column name to ids, such as a ``Batch``, or the result of
+                ``prepare``.
+            training: Whether ids are counted and admitted. If false, the lookup changes nothing.
+            features: Looks up only these features, in the order declared. The batch then needs only
+                their columns.
         """
         return self._lookup(batch, training, features, on_gpu=False)
 
@@ -293,10 +315,12 @@ class Embeddings:
         self._seconds += time.perf_counter() - self._group.seconds - start
 
     def backward(self, found: Lookup, grads: Mapping[str, Any] | ArrayLike) -> None:
-        """Adds gradients to those that wait for ``step``.
+        """Accumulates the gradients of a lookup for the next ``step``.
 
-        ``grads`` is one array like ``found.packed``, or a mapping like ``found`` in which features
-        without a gradient may be left out.
+        Args:
+            found: The result of ``lookup``.
+            grads: One array shaped like ``found.packed``, or a mapping like ``found``, in which
+                features without a gradient may be left out.
         """
         if not isinstance(found, Lookup):
             raise ConfigError(f"found must be what lookup() returned, not {type(found)}.")
@@ -323,10 +347,18 @@ class Embeddings:
         row_clipnorm: float | None = None,
         global_clipnorm: float | None = None,
     ) -> bool:
-        """Updates the rows with each id's summed gradient, and then evicts.
+        """Updates the rows with each id's summed gradient, and then evicts rows beyond the limits.
 
-        The sums are divided by ``loss_scale`` and clipped, in the order of the arguments. If one
-        is not finite, all are discarded, nothing changes, and the result is false.
+        The arguments apply in their order.
+
+        Args:
+            loss_scale: Divides the gradients, to undo the scaling of the loss.
+            clipvalue: Clips each element of a gradient to this magnitude.
+            row_clipnorm: Clips the norm of each row's gradient to this.
+            global_clipnorm: Clips the norm of all gradients together to this.
+
+        Returns:
+            False if a gradient was not finite. All are then discarded, and nothing changes.
         """
         if not 0 < _arguments.number("loss_scale", loss_scale) < math.inf:
             raise ConfigError(f"loss_scale must be finite and above 0, not {loss_scale!r}.")
@@ -334,26 +366,32 @@ class Embeddings:
         return step_tables(self._group, [(self, 1 / loss_scale)], clipping) is not None
 
     def zero_grad(self) -> None:
-        """Discards the gradients that wait for ``step``."""
+        """Discards the accumulated gradients."""
         self._native.zero_grad()
         self._clears += 1
 
     def lr(self, table: str) -> float:
+        """Returns the current learning rate of ``table``."""
         return self._native.lr(self._name(table))
 
     def set_lr(self, table: str, lr: float) -> None:
-        """Sets a table's learning rate for the steps to come."""
+        """Sets the learning rate of ``table`` to ``lr`` for the steps to come."""
         self._native.set_lr(self._name(table), _arguments.number("lr", lr))
 
     def clear_candidates(self) -> None:
-        """Forgets the counts of the ids that have no row yet.
+        """Resets the counts towards ``admit_after`` of the ids that have no row yet.
 
-        Call it before another pass over the same rows, or an id would be admitted for recurring.
+        Call it before each further epoch, or a rare id is admitted only because the data repeats.
         """
         self._native.clear_candidates()
 
     def stats(self) -> dict[str, dict[str, Any]]:
-        """For each table: its size, and what has happened to it."""
+        """Returns each table's counters, over all workers.
+
+        They are ``rows``, ``candidates`` (ids that are counted but not admitted), ``bytes``,
+        ``device_bytes``, ``admissions``, ``evictions``, ``ids_looked_up``, ``ids_unknown`` (those
+        without a row) and ``unknown_rate``.
+        """
         counts = np.zeros((len(self._tables), len(_COUNTERS)), np.int64)
         for index, name in enumerate(self._tables):
             native, counted = self._native.stats(name), self._counts_here(name)
@@ -371,11 +409,11 @@ class Embeddings:
         }
 
     def plan(self) -> str:
-        """Says which tables are sharded and which replicated, with their memory per worker."""
+        """Describes which tables are sharded and which replicated, with their memory per worker."""
         return describe_plan(self._tables, self._group.size)
 
     def ids(self, table: str) -> NDArray[np.int64]:
-        """The ids that have a row, in ascending order."""
+        """Returns the ids that have a row in ``table``, in ascending order."""
         ids = self._native.ids(self._name(table))
         if self._shards is None:
             return ids
@@ -383,14 +421,17 @@ class Embeddings:
         return np.sort(np.concatenate(self._group.gather_arrays("ids()", own, f'table "{table}"')))
 
     def read(self, table: str, ids: ArrayLike) -> NDArray[np.float32]:
-        """A copy of the rows of ``ids``; zeros for an id without one."""
+        """Returns a copy of the rows of ``ids`` in ``table``; zeros for an id without a row."""
         keys = as_ids(f'table "{self._name(table)}"', ids)
         rows = np.empty((*keys.shape, self._tables[table].dim), np.float32)
         (self._shards or self._native).read(table, keys, rows)
         return rows
 
     def write(self, table: str, ids: ArrayLike, rows: ArrayLike) -> None:
-        """Sets rows, and creates those that are missing. Optimizer state stays as it is."""
+        """Sets the ``rows`` of ``ids`` in ``table``, adding any that are missing.
+
+        Optimizer state stays as it is.
+        """
         where = f'table "{self._name(table)}"'
         keys = as_ids(where, ids)
         shape = (*keys.shape, self._tables[table].dim)
@@ -401,7 +442,10 @@ class Embeddings:
         self._native.write(table, keys, matrix)
 
     def erase(self, table: str, ids: ArrayLike) -> int:
-        """Forgets all about ``ids``, and returns how many of them had a row."""
+        """Removes ``ids`` from ``table``, and returns how many of them had a row.
+
+        Their optimizer state and their counts towards ``admit_after`` go too.
+        """
         keys = as_ids(f'table "{self._name(table)}"', ids)
         if self._shards is not None:
             keys, _ = self._shards.owned(table, keys, None, "erase()")
@@ -412,10 +456,12 @@ class Embeddings:
         )
 
     def save(self, folder: StrPath, *, parent: StrPath | None = None) -> None:
-        """Saves rows, optimizer state, counts, ages and the step number.
+        """Saves the rows, the optimizer state, the ids' counts and ages, and the step number.
 
-        An earlier save in ``folder`` stays whole until this one is. With ``parent``, the folder
-        that these tables were last saved to or loaded from, it writes only what has changed since.
+        Args:
+            folder: Where to save. An earlier save there stays intact until this one is complete.
+            parent: The folder that these tables were last saved to or loaded from. With it, the
+                save is a delta, which holds only what has changed since.
         """
         self._files.save(folder, parent)
 
@@ -426,11 +472,15 @@ class Embeddings:
         optimizer_state: bool = True,
         partial: bool = False,
     ) -> None:
-        """Replaces the tables by a save. On any error, nothing changes.
+        """Replaces the tables with saved ones. On any error, nothing changes.
 
-        A delta finds its parents by itself; if they have moved, list all folders, oldest first.
-        With ``partial``, a table that the save lacks starts empty, and one that only the save has
-        is left out, and one with a larger ``dim`` gets rows that end in zeros.
+        Args:
+            folder: A folder that ``save`` wrote. A delta finds its parents by itself; if they have
+                moved, list all folders, oldest first.
+            optimizer_state: Whether to load the optimizer state. Otherwise it starts afresh.
+            partial: Whether the saved tables may differ from these. A table that the save lacks
+                then starts empty, one that only the save has is skipped, and one that now has a
+                larger ``dim`` gets rows that end in zeros.
         """
         self._files.load(folder, optimizer_state=optimizer_state, partial=partial)
 

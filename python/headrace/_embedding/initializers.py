@@ -23,7 +23,12 @@ class Initializer(ABC):
 
 @dataclass(frozen=True)
 class Normal(Initializer):
-    """Normal values, cut off at 3.7 standard deviations."""
+    """Initialises rows from a normal distribution, truncated at 3.7 standard deviations.
+
+    Args:
+        std: The standard deviation.
+        mean: The mean.
+    """
 
     _kind = "normal"
     std: float = 0.01
@@ -36,7 +41,7 @@ class Normal(Initializer):
 
 @dataclass(frozen=True)
 class Uniform(Initializer):
-    """Uniform values from ``low`` to ``high``."""
+    """Initialises rows from the uniform distribution between ``low`` and ``high``."""
 
     _kind = "uniform"
     low: float
@@ -49,7 +54,7 @@ class Uniform(Initializer):
 
 @dataclass(frozen=True)
 class Constant(Initializer):
-    """The same value everywhere."""
+    """Initialises every element of a row to ``value``."""
 
     _kind = "constant"
     value: float = 0.0

@@ -29,10 +29,13 @@ class Prepared:
 
 
 class Lookup(Mapping[str, Any]):
-    """The float32 vectors of one batch, by feature.
+    """The result of ``Embeddings.lookup``: a mapping from feature name to float32 vectors.
 
-    A pooled feature is ``[rows, dim]``. A sequence is ``[rows, max_length, dim]``, with zeros after
-    its ids, or else a ``Ragged`` of vectors.
+    A pooled feature is a ``[rows, dim]`` array. A sequence is ``[rows, max_length, dim]``, padded
+    with zeros at the end, or else a ``Ragged`` of vectors.
+
+    Attributes:
+        num_rows (int): The number of rows in the batch.
     """
 
     __module__ = "headrace"
@@ -47,7 +50,7 @@ class Lookup(Mapping[str, Any]):
 
     @cached_property
     def packed(self) -> NDArray[np.float32]:
-        """The pooled features side by side, in the order declared. They are views of this."""
+        """All pooled features side by side, in the order declared. Each is a view of this."""
         return self._native.packed()
 
     def __getitem__(self, name: str) -> Any:
@@ -63,14 +66,14 @@ class Lookup(Mapping[str, Any]):
         return len(self._features)
 
     def lengths(self, name: str) -> NDArray[np.int64]:
-        """The number of vectors in each row of a sequence, without padding."""
+        """Returns the number of vectors in each row of the sequence ``name``, without padding."""
         index, feature = self._features[name]
         if feature.pooling is not None:
             raise ConfigError(f'feature "{name}" is pooled, so it has no lengths.')
         return np.diff(self._native.offsets(index))
 
     def mask(self, name: str) -> NDArray[np.bool_]:
-        """For a padded sequence, ``[rows, max_length]``: true at ids and false at padding."""
+        """Returns ``[rows, max_length]`` for the padded sequence ``name``: false at the padding."""
         feature = self._features[name][1]
         if not feature._padded:
             raise ConfigError(f'feature "{name}" is not padded, so it has no mask.')

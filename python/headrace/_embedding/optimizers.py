@@ -1,7 +1,4 @@
-"""How a table's rows learn. Each rule but ``Proximal`` acts only on the rows that have a gradient.
-
-``weight_decay`` adds that multiple of a row to its gradient, as in ``torch.optim.SGD``.
-"""
+"""The optimizers of embedding tables. All but ``Proximal`` change only rows with a gradient."""
 
 from __future__ import annotations
 
@@ -37,14 +34,26 @@ class TableOptimizer:
 
 @dataclass(frozen=True)
 class SGD(TableOptimizer):
-    """As ``torch.optim.SGD``. It keeps no state."""
+    """Stochastic gradient descent for a table, as ``torch.optim.SGD``. It keeps no state.
+
+    Args:
+        lr: The learning rate.
+        weight_decay: Adds this multiple of a row to its gradient, when it has one.
+    """
 
     _kind = "sgd"
 
 
 @dataclass(frozen=True)
 class Adagrad(TableOptimizer):
-    """As ``torch.optim.Adagrad``."""
+    """Adagrad for a table, as ``torch.optim.Adagrad``.
+
+    Args:
+        lr: The learning rate.
+        initial_accumulator: The starting value of the sums of squared gradients.
+        eps: Added to the denominator, for numerical stability.
+        weight_decay: Adds this multiple of a row to its gradient, when it has one.
+    """
 
     _kind = "adagrad"
     initial_accumulator: float = 0.1
@@ -53,7 +62,14 @@ class Adagrad(TableOptimizer):
 
 @dataclass(frozen=True)
 class RowWiseAdagrad(TableOptimizer):
-    """Adagrad with one accumulator per row, which adds the mean of the squares."""
+    """Adagrad with one accumulator per row, which sums the mean of the squared gradient.
+
+    Args:
+        lr: The learning rate.
+        initial_accumulator: The starting value of the accumulator.
+        eps: Added to the denominator, for numerical stability.
+        weight_decay: Adds this multiple of a row to its gradient, when it has one.
+    """
 
     _kind = "row_wise_adagrad"
     initial_accumulator: float = 0.1
@@ -62,7 +78,15 @@ class RowWiseAdagrad(TableOptimizer):
 
 @dataclass(frozen=True)
 class Adam(TableOptimizer):
-    """As ``torch.optim.SparseAdam``. Bias correction counts the tables' steps."""
+    """Adam for a table, as ``torch.optim.SparseAdam``. Bias correction counts the tables' steps.
+
+    Args:
+        lr: The learning rate.
+        beta1: The decay rate of the gradient's running mean.
+        beta2: The decay rate of the squared gradient's running mean.
+        eps: Added to the denominator, for numerical stability.
+        weight_decay: Adds this multiple of a row to its gradient, when it has one.
+    """
 
     _kind = "adam"
     beta1: float = 0.9
@@ -72,7 +96,16 @@ class Adam(TableOptimizer):
 
 @dataclass(frozen=True)
 class Ftrl(TableOptimizer):
-    """As ``keras.optimizers.Ftrl``."""
+    """FTRL (follow the regularised leader) for a table, as ``keras.optimizers.Ftrl``.
+
+    Args:
+        lr: The learning rate. At 0, a step changes nothing.
+        l1: The strength of the L1 penalty.
+        l2: The strength of the L2 penalty.
+        lr_power: The power of the accumulator by which the learning rate is scaled.
+        initial_accumulator: The starting value of the sums of squared gradients.
+        weight_decay: Adds this multiple of a row to its gradient, when it has one.
+    """
 
     _kind = "ftrl"
     l1: float = 0.0
@@ -83,15 +116,18 @@ class Ftrl(TableOptimizer):
 
 @dataclass(frozen=True)
 class Proximal(TableOptimizer):
-    """A row-wise adaptive step, an L2 penalty on every row in every step, and averaged weights.
+    """A row-wise adaptive optimizer with an L2 penalty on all rows, and weight averaging.
 
-    Rare ids shrink fast and common ones hardly, so further epochs do not overfit. Training lookups
-    give the weights; all other reads give their running average. A step still costs only the rows
-    that have a gradient.
+    The penalty shrinks rare ids fast and common ones hardly at all, so further epochs do not
+    overfit. Training lookups give the weights; all other reads give their running average. A step
+    still costs time only for the rows that have a gradient.
 
     Args:
+        lr: The learning rate.
         l2: The loss gains ``l2 / 2`` times the squared norm of each row.
-        beta2: The share of a row's sum of squared gradients that each new gradient keeps.
+        beta2: The decay rate of a row's sum of squared gradients.
+        eps: Added to the denominator, for numerical stability.
+        weight_decay: Adds this multiple of a row to its gradient, when it has one.
     """
 
     _kind = "proximal"

@@ -32,12 +32,12 @@ def load_model(folder: StrPath, threads: int | None, previous: LoadedModel | Non
 class Predictor:
     """Scores raw rows with an exported model, or recommends items for them, without PyTorch.
 
-    The tables stay in their files, memory-mapped. Any number of threads may call any method.
-    ``copy.copy`` gives a predictor that shares the loaded model, and is updated by itself.
+    The embedding tables stay in their files, memory-mapped. All methods are thread-safe.
+    ``copy.copy`` gives a predictor that shares the loaded model, but is updated separately.
 
     Args:
         folder: The ``--output`` of ``headrace export``: a folder or a URI.
-        threads: For each call; by default, all cores.
+        threads: The number of threads for each call; by default, all cores.
     """
 
     __module__ = "headrace"
@@ -58,45 +58,49 @@ class Predictor:
 
     @property
     def labels(self) -> list[str]:
-        """The keys of what ``predict`` returns."""
+        """The names of the labels, which are the keys of what ``predict`` returns."""
         return list(self._model.labels)
 
     @property
     def target(self) -> str | None:
-        """The item column of a retrieval model, which can ``recommend`` and has no labels."""
+        """The item column of a retrieval model, or ``None`` for a ranking model."""
         return self._model.opened.export.config.target
 
     @property
     def columns(self) -> Mapping[str, Column]:
-        """The columns that the model reads, each with its ``kind`` and whether it has ``lists``."""
+        """The columns that the model reads, by name.
+
+        Each has a ``kind`` ("id", "number", "time" or "vector"), and ``lists``, which says whether
+        a row may hold a list.
+        """
         return self._model.columns
 
     def predict(self, rows: Any, context: Mapping[str, Any] | None = None) -> Scores:
-        """Each label's scores, as float32 in the order of the rows.
+        """Returns a mapping from each label to its float32 scores, in the order of the rows.
 
-        A row's score depends on its values alone. A key that a mapping lacks is a null, and keys
-        that the model does not read may hold anything.
+        A row's score depends on its values alone. A key that a row lacks is a missing value, and
+        keys that the model does not read may hold anything.
 
         Args:
-            rows: A mapping from column names to lists or arrays, a list of such mappings with one
-                row each, or anything that ``hr.Dataset`` reads, such as a data frame or a file.
-            context: One row's values for columns that ``rows`` lacks. All rows share them, and
-                they are encoded and looked up once.
+            rows: A mapping from column names to lists or arrays, a list of mappings with one row
+                each, or anything that ``hr.Dataset`` reads, such as a data frame or a file.
+            context: Values that all rows share, such as the user's, for columns that ``rows``
+                lacks. They are encoded and looked up once.
         """
         return self._model.predict(rows, context, None)
 
     def recommend(self, rows: Any, k: int = 10, *, allow_seen: bool = False) -> Recommendations:
-        """A retrieval model's best ``items`` for each row, best first, and their ``scores``.
+        """Returns a retrieval model's top ``items`` for each row, best first, and their ``scores``.
 
         Args:
             rows: As for ``predict``. They need no target column.
-            k: From 1 to 1,000. A row gets fewer only if fewer items are left.
+            k: The number of items, from 1 to 1,000. A row gets fewer only if fewer are left.
             allow_seen: Whether a row may get the items of its own history.
         """
         return self._retriever().recommend(rows, k, None, allow_seen=allow_seen)
 
     def update(self, folder: StrPath) -> None:
-        """Takes another export, whole or not at all. Calls in flight finish on the old one."""
+        """Switches atomically to the export in ``folder``. Running calls finish on the old one."""
         with self._updating:
             self._model = load_model(folder, self._threads, self._model)
 

@@ -21,13 +21,17 @@ NEGATIVE_WORDS = frozenset({"no", "false", "0"})
 
 @dataclass(frozen=True)
 class Label:
-    """A column to predict. Rows where it is null or NaN do not count for it.
+    """A column for a ``Trainer`` to predict. Rows in which it is null or NaN do not count for it.
 
     Args:
-        weight: Its share of the loss.
-        positive, negative: The value, or values, of each class. By default, a number from 0 to 1
-            is its own target, and the words are yes and no, true and false, or 1 and 0.
-        mean, scale: For regression, the model's output stands for ``mean + scale * output``.
+        column: The column's name.
+        task: Binary classification or regression.
+        weight: The factor on this label's loss in the sum over all labels.
+        positive: The value or values of the positive class. By default, a number from 0 to 1 is its
+            own target, and the words are yes and no, true and false, or 1 and 0.
+        negative: The value or values of the negative class; by default, all but ``positive``.
+        mean: For regression, the prediction is ``mean + scale * output``.
+        scale: For regression, the factor on the model's output.
     """
 
     column: str

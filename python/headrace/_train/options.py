@@ -20,7 +20,15 @@ def at_least(lowest: int, name: str, value: int | None) -> None:
 
 @dataclass(frozen=True)
 class Schedule:
-    """Multiplies all learning rates: up from 0 over ``warmup_steps``, then down to ``final``."""
+    """A learning-rate schedule for a ``Trainer``: a linear warm-up, and then a decay.
+
+    It gives a factor on all learning rates, those of the dense model and of the tables.
+
+    Args:
+        warmup_steps: The number of steps over which the factor rises from 0 to 1.
+        decay: How the factor falls between the warm-up and the last step.
+        final: The factor at which a linear or cosine decay ends, from 0 to 1.
+    """
 
     warmup_steps: int = 0
     decay: Literal["constant", "linear", "cosine"] = "constant"
@@ -45,13 +53,16 @@ class Schedule:
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoints:
-    """When a run saves, beside the end of each epoch and each best validation, and what it keeps.
+    """When a ``Trainer`` saves checkpoints, and which it keeps.
+
+    It also saves at the end of each epoch, and at each best validation.
 
     Args:
-        every: Steps between checkpoints.
-        every_seconds: The longest time without one.
-        keep_last, keep_best: How many of the newest stay, and how many of the best by validation.
-        deltas: After each full checkpoint, this many hold only the rows that changed.
+        every: Saves every this many steps.
+        every_seconds: Saves when this many seconds have passed without a checkpoint.
+        keep_last: How many of the newest checkpoints are kept.
+        keep_best: How many of the best checkpoints, by validation, are kept.
+        deltas: After each full checkpoint, this many hold only the embedding rows that changed.
     """
 
     every: int | None = None

@@ -1,4 +1,4 @@
-"""Headrace's tables under PyTorch."""
+"""The PyTorch front end: batches as tensors, an embedding layer, its optimizer and a trainer."""
 
 from importlib.util import find_spec as _find_spec
 

@@ -45,14 +45,16 @@ def _map_arrays(column: Any, change: Callable[[Any], Any]) -> Any:
 
 
 class TensorBatch(BatchView):
-    """A batch of tensors. On the CPU they share the batch's memory.
+    """A batch as a mapping from column name to tensor. On the CPU it shares the batch's memory.
 
-    A list column is an ``hr.Ragged`` of tensors, times are their int64 counts, and text stays as
-    it is. ``num_rows``, ``epoch``, ``step``, ``is_last``, ``valid`` and ``ids`` are as in
+    A list column is an ``hr.Ragged`` of tensors, times become int64 counts, and text stays as it
+    is. The attributes ``num_rows``, ``epoch``, ``step`` and ``is_last`` are those of the
     ``hr.Batch``.
 
     Args:
-        on_host: Columns that stay on the CPU, such as the ids that tables there look up.
+        batch: An ``hr.Batch``, or any mapping from column name to array.
+        device: Where the tensors go.
+        on_host: Columns that stay on the CPU, such as the ids of tables that are kept there.
     """
 
     def __init__(
@@ -138,18 +140,23 @@ class TensorBatch(BatchView):
         return prepared if prepared is not None and prepared.training == training else self._batch
 
     def ids(self, name: str) -> Any:
-        """The column as a lookup reads it, on the CPU. A null row has no id."""
+        """Returns column ``name`` as a lookup reads it, on the CPU. A null row has no id."""
         batch = self._batch
         column = batch.ids(name) if isinstance(batch, (Batch, BatchView)) else batch[name]
         return _map_arrays(column, _as_tensor)
 
     def valid(self, name: str) -> Tensor:
+        """Returns a bool per row: false where column ``name`` was null, or the file lacked it."""
         if not isinstance(self._batch, Batch):
             raise ConfigError("what map returned has no valid(). Return it as a column.")
         return to_device(self._batch.valid(name), self._device)
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> TensorBatch:
-        """The batch on ``device``. Frameworks would otherwise rebuild it, without its nulls."""
+        """Returns the batch on ``device``. ``non_blocking`` is accepted and ignored.
+
+        Frameworks such as Lightning call this; they would otherwise rebuild the batch without its
+        nulls.
+        """
         if require_device(device) == self._device:
             return self
         return TensorBatch(self._batch, device, on_host=self._on_host)
@@ -159,9 +166,14 @@ class TensorBatch(BatchView):
 
 
 class Loader:
-    """Gives a dataset as ``TensorBatch``es, of which ``ahead`` are on their way to ``device``.
+    """Iterates over an ``hr.Dataset`` as ``TensorBatch`` objects, in place of a ``DataLoader``.
 
-    The dataset's ``state_dict()`` still gives the position after the last batch handed out.
+    Args:
+        dataset: The data. Its ``state_dict()`` still gives the position after the last batch that
+            the loader handed out.
+        device: Where the tensors go.
+        ahead: How many batches are copied to a GPU ahead of their use.
+        on_host: Columns that stay on the CPU, such as the ids of tables that are kept there.
     """
 
     def __init__(
@@ -183,14 +195,15 @@ class Loader:
 
     @property
     def sampler(self) -> Dataset:
-        """What has ``set_epoch``, as in a ``DataLoader``. Lightning resumes an epoch through it."""
+        """The dataset. Lightning looks here for ``set_epoch``, as it does in a ``DataLoader``."""
         return self.dataset
 
     def state_dict(self) -> dict[str, Any]:
-        """The dataset's. Lightning stores it in its checkpoints."""
+        """Returns the dataset's position. Lightning stores it in its checkpoints."""
         return self.dataset.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next iteration continue at ``state``."""
         self.dataset.load_state_dict(state)
 
     def __iter__(self) -> Iterator[TensorBatch]:

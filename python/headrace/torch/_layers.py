@@ -15,14 +15,16 @@ from headrace.torch._fused import Branch, Chain, Interaction, fused_sum
 
 
 class MLP(Chain):
-    """Linear layers with ReLU, and then a plain linear one if there are ``outputs``.
+    """A multi-layer perceptron with ReLU activations, which runs as one fused operator on the CPU.
 
     Call it with one or more ``[rows, columns]`` tensors, which it reads as if concatenated.
 
     Args:
-        widths: The columns of all inputs together, and then the units of each hidden layer.
-        dropout: The share of each hidden layer's outputs that training clears.
-        layer_norm: Normalises each ReLU's input over its row.
+        widths: The number of columns in all inputs together, and then the width of each hidden
+            layer.
+        outputs: The width of a final linear layer without an activation; by default, there is none.
+        dropout: The dropout rate after each hidden layer.
+        layer_norm: Whether to apply layer normalisation before each ReLU.
     """
 
     def __init__(
@@ -58,10 +60,15 @@ class MLP(Chain):
 
 
 class FactorizationMachine(nn.Module):
-    """The sum of the dot products of all pairs of vectors.
+    """A factorisation machine's second-order term: the sum of all pairwise dot products.
 
-    It takes ``[rows, count * dim]`` and gives ``[rows, outputs]``. ``weight`` gives each of the
-    ``dim`` elements a learned share in each output, and starts at 1.
+    It takes any number of vectors side by side, as ``[rows, count * dim]``, and returns
+    ``[rows, outputs]``. Its ``weight`` scales each of the ``dim`` elements for each output, and
+    starts at 1.
+
+    Args:
+        dim: The length of each vector.
+        outputs: The number of outputs.
     """
 
     def __init__(self, dim: int, outputs: int = 1) -> None:
@@ -77,10 +84,14 @@ class FactorizationMachine(nn.Module):
 
 
 class DotInteraction(nn.Module):
-    """DLRM's interaction: the first vector, then each vector's dot product with every earlier one.
+    """DLRM's interaction: the first vector, followed by the dot products of all pairs of vectors.
 
-    Call it with one or more tensors of whole vectors, ``count`` in all. Its ``dim + count * (count
-    - 1) // 2`` columns go to ``top``, if there is one.
+    Call it with one or more tensors that hold whole vectors side by side.
+
+    Args:
+        count: The number of vectors in all inputs together.
+        dim: The length of each vector.
+        top: A module to apply to the ``dim + count * (count - 1) // 2`` resulting columns.
     """
 
     _pairs: Tensor

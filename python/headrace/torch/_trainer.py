@@ -33,31 +33,40 @@ _DEFAULT_CHECKPOINTS = Checkpoints()
 
 
 class Callback:
-    """Runs on every worker, with the same figures. Override what you need."""
+    """Hooks into ``Trainer.fit``. Subclass it, and override the methods that you need.
+
+    They run on every worker, with the same figures.
+    """
 
     def on_step(self, trainer: Trainer, step: int, loss: float) -> None:
-        """After each step, counted from 1."""
+        """Called by ``trainer`` after each ``step``, counted from 1, with that step's ``loss``."""
 
     def on_record(self, trainer: Trainer, record: dict[str, Any]) -> None:
-        """After each entry of the history: each validation, and the end of each epoch."""
+        """Called by ``trainer`` with each new ``record`` of the history.
+
+        There is one for each validation, and one for the end of each epoch.
+        """
 
 
 class Trainer:
-    """Trains, evaluates and saves a model, on one worker or many.
+    """Trains, evaluates, saves and exports a PyTorch model, on one worker or many.
 
     Args:
-        model: Takes a ``TensorBatch``. It returns logits, or for regression values: as
-            ``[rows, labels]``, as ``[rows]`` for one label, or as a mapping by label.
-        labels: Columns or ``hr.Label``s. The loss is the sum of their weighted mean losses.
-        optimizer: Ours, or one of PyTorch's for the dense model. By default Adam at 0.001.
+        model: A module that takes a ``TensorBatch`` and returns logits, or values for regression:
+            as ``[rows, labels]``, as ``[rows]`` for one label, or as a mapping by label.
+        labels: The columns to predict, as names or ``hr.Label`` objects. The loss is the weighted
+            sum of their mean losses.
+        optimizer: A ``headrace.torch.Optimizer``, or a PyTorch optimizer for the dense model. By
+            default, Adam with a learning rate of 0.001.
         weight: A column of sample weights, for the loss and the metrics.
-        group: A column, such as the user, that adds GAUC and NDCG to the metrics.
-        accumulation: Batches per step. The step equals that of one batch of all their rows.
-        schedule: Gives the factor on all rates from the step and the number of steps, as an
-            ``hr.Schedule`` does.
-        device: Where the model and its batches go. By default, where its parameters are.
-        average: Evaluates, saves and ends with a running average of the dense weights, as
-            ``hr.Proximal`` does for rows.
+        group: A column, such as the user, by which rows are grouped for GAUC and NDCG.
+        accumulation: The number of batches in one optimizer step. The step equals that of one batch
+            of all their rows.
+        schedule: A function from the step and the total number of steps to a factor on all learning
+            rates, such as an ``hr.Schedule``.
+        device: Where the model and its batches go; by default, where its parameters are.
+        average: Whether to evaluate, save and end with a running average of the dense weights, as
+            ``hr.Proximal`` does for embedding rows.
     """
 
     _learner_type: ClassVar[type[Learner]] = Learner
@@ -116,6 +125,7 @@ class Trainer:
 
     @property
     def optimizer(self) -> Optimizer:
+        """The optimizer that steps the dense model and the embedding tables."""
         return self._learner.optimizer
 
     def fit(
@@ -138,21 +148,27 @@ class Trainer:
     ) -> list[dict[str, Any]]:
         """Trains, and returns the history: a record for each validation and each epoch's end.
 
-        On SIGTERM or Ctrl-C it saves, and raises ``hr.Interrupted``.
+        On SIGTERM or Ctrl-C it saves a checkpoint, and raises ``hr.Interrupted``.
 
         Args:
-            validation: Must share no file or table with ``dataset``, unless each has filters of
-                its own.
-            validate_every: Steps between validations, beside those at the end of each epoch.
-            monitor: What makes weights the best: "loss", a metric, or "LABEL/METRIC".
-            patience: Stops after this many validations without a new best. One whose monitored
-                figure is undefined does not count.
-            min_gain: A new best renews the patience only if it is better by this share.
-            recount: Counts ids towards ``admit_after`` afresh in each epoch.
-            restore_best: Ends with the best weights, tables included.
-            output: A new folder or URI for checkpoints, the model, logs and a report.
-            resume: Continues from the newest checkpoint there, if there is one. A job that its
-                launcher has started again always does.
+            dataset: The training data.
+            epochs: The number of passes over it.
+            validation: The validation data. It must share no file or table with ``dataset``, unless
+                the two have different filters.
+            validate_every: Validates every this many steps, as well as at the end of each epoch.
+            monitor: The validation figure that chooses the best weights: "loss", a metric of the
+                first label such as "auc", or "LABEL/METRIC".
+            patience: Stops early after this many validations without a new best. One whose
+                monitored figure is undefined does not count.
+            min_gain: The relative improvement that a new best needs to reset the patience.
+            recount: Whether the counts towards a table's ``admit_after`` restart in each epoch.
+            restore_best: Whether to end with the best weights, embedding tables included.
+            callbacks: Hooks to run after each step and each record.
+            output: A new folder or URI for checkpoints, the final model, logs and a report.
+            checkpoints: When to save checkpoints in ``output``, and which to keep.
+            resume: Whether to continue from the newest checkpoint in ``output``, if there is one. A
+                job that its launcher has restarted always does.
+            verbose: Whether to print the progress.
         """
         learner, group, listed = (
             self._learner,
@@ -257,20 +273,23 @@ class Trainer:
             return self._loop.run()
 
     def stop(self) -> None:
-        """For a callback on any worker: ends training on all, after this step."""
+        """Ends training on all workers after this step. Call it from a callback on any worker."""
         self._running().wants_stop = True
 
     def request_checkpoint(self) -> None:
-        """For a callback on any worker: saves after this step."""
+        """Saves a checkpoint after this step. Call it from a callback on any worker."""
         self._running().wants_checkpoint = True
 
     def evaluate(self, dataset: Dataset) -> dict[str, Any]:
-        """The ``rows``, the ``loss`` and each label's ``metrics``, over all workers."""
+        """Returns ``rows``, ``loss`` and the labels' ``metrics`` on all of ``dataset``."""
         self._require_shared(dataset)
         return self._learner.measure(dataset)[0]
 
     def predict(self, dataset: Dataset) -> Iterator[dict[str, NDArray[np.float32]]]:
-        """For each batch, this worker's scores by label: chances, or for regression values."""
+        """Yields this worker's scores for each batch of ``dataset``, by label.
+
+        The scores are probabilities, or values for regression.
+        """
         self._require_shared(dataset)
         names = [label.column for label in self._learner.labels]
         return (
@@ -285,11 +304,16 @@ class Trainer:
         tables: str | None = None,
         parent: StrPath | None = None,
     ) -> None:
-        """Writes the model for ``hr.Predictor``. A ``ConfigError`` names what cannot be traced.
+        """Exports the model for ``hr.Predictor`` and ``headrace serve``.
+
+        A ``ConfigError`` names any part of the model that cannot be traced to ONNX.
 
         Args:
-            dataset: As in training. Its fields are stored, and its first rows check the export.
-            tables: The type of the exported rows; by default, as trained.
+            folder: A new folder or URI.
+            dataset: A dataset with the fields of training. The export stores them, and is checked
+                on the first rows.
+            tables: The type of the exported rows: "float32", "float16", "bfloat16" or "int8". By
+                default, as trained.
             parent: An older export. Only the rows that differ from it are written.
         """
         self._require_shared(dataset)
@@ -300,15 +324,18 @@ class Trainer:
             export_module(self._learner, folder, dataset, tables, parent)
 
     def load(self, run: StrPath) -> None:
-        """Takes the weights of a run or a checkpoint. On any error, nothing changes."""
+        """Loads the weights of ``run``, a run or a checkpoint. On any error, nothing changes."""
         self._learner.restore(RunFolder(run).model(), training=False)
 
     def warm_start(self, run: StrPath) -> WarmStart:
-        """Takes the weights that fit, by name, and says what was loaded, created and dropped.
+        """Loads those weights of ``run`` that match this model's by name and shape.
 
         From then on, new ids in the loaded tables start at zero. If the next ``fit`` has validation
         data, these weights compete for best. Features in another order are refused. On any error,
         nothing changes.
+
+        Returns:
+            A printable report of what was loaded, created and dropped.
         """
         return self._warm_start(RunFolder(run), match_any_model)
 

@@ -1,4 +1,7 @@
-"""Dense models. Each is made from a ``Shape``, takes ``Inputs``, and gives ``[rows, outputs]``."""
+"""The ranking models of ``headrace train``, and the types for writing your own.
+
+Each model is built from a ``Shape``, takes ``Inputs``, and returns ``[rows, outputs]`` logits.
+"""
 
 from headrace.torch.models._base import History, Inputs, Model, Shape
 from headrace.torch.models._dcn import DCNv2

@@ -12,7 +12,13 @@ from headrace.torch._layers import side_by_side
 
 
 class History(NamedTuple):
-    """A sequence's padded length, and the place among the vectors of the item that it is about."""
+    """The shape of one history among a model's ``Inputs``.
+
+    Attributes:
+        length: The length to which the history is padded.
+        target: The index, among the pooled vectors, of the id feature whose earlier values it
+            lists.
+    """
 
     length: int
     target: int | None = None
@@ -20,9 +26,22 @@ class History(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Shape:
-    """The sizes of a model's ``Inputs``, and its number of labels.
+    """The sizes and names of a model's ``Inputs`` and outputs.
 
     The names are in the order of the inputs and outputs. ``headrace train`` always gives them.
+
+    Args:
+        numbers: The number of numeric inputs.
+        vectors: The number of pooled embedding vectors.
+        dim: The length of each vector.
+        outputs: The number of labels.
+        wide: The number of wide weights.
+        histories: The shape of each history that the model receives as a sequence.
+        number_names: The name of each numeric input.
+        vector_names: The name of each vector.
+        wide_names: The name of each wide weight.
+        history_names: The name of each sequence.
+        label_names: The name of each label.
     """
 
     numbers: int
@@ -55,21 +74,24 @@ class Shape:
 
     @property
     def width(self) -> int:
-        """Of ``Inputs.flat()``."""
+        """The number of columns in ``Inputs.flat()``."""
         return self.numbers + self.vectors * self.dim
 
     def number(self, inputs: Inputs, name: str) -> Tensor:
-        """One standardised number, as ``[rows, 1]``."""
+        """Returns the standardised number ``name`` of ``inputs``, as ``[rows, 1]``."""
         index = _index("number", name, self.number_names)
         return inputs.numbers[:, index : index + 1]
 
     def vector(self, inputs: Inputs, name: str) -> Tensor:
-        """One feature's pooled vector, as ``[rows, dim]``."""
+        """Returns the pooled vector ``name`` of ``inputs``, as ``[rows, dim]``."""
         index = _index("vector", name, self.vector_names)
         return inputs.vectors[:, index * self.dim : (index + 1) * self.dim]
 
     def history(self, inputs: Inputs, name: str) -> tuple[Tensor, Tensor]:
-        """One history's vectors and lengths. The model must set ``wants_sequences``."""
+        """Returns the vectors and the lengths of the history ``name`` of ``inputs``.
+
+        The model must set ``wants_sequences``.
+        """
         names = [each.removesuffix(":sequence") for each in self.history_names]
         index = _index("history", name, names)
         return inputs.histories[index], inputs.lengths[index]
@@ -82,23 +104,34 @@ def _index(kind: str, name: str, names: Sequence[str]) -> int:
 
 
 class Inputs(NamedTuple):
+    """The tensors that a model receives for one batch, after the embedding lookup."""
+
     numbers: Tensor
-    """``[rows, numbers]``, standardised."""
+    """``[rows, numbers]``: the standardised numeric features."""
     vectors: Tensor
-    """``[rows, vectors * dim]``: the pooled features side by side."""
+    """``[rows, vectors * dim]``: the pooled embedding vectors, side by side."""
     wide: Tensor | None = None
-    """``[rows, wide]``: a learned weight for each feature's ids."""
+    """``[rows, wide]``: the learned weight of each feature's ids, if the model ``wants_wide``."""
     histories: Sequence[Tensor] = ()
-    """Each ``[rows, length, dim]``, oldest first, with zeros after the newest."""
+    """For each history, ``[rows, length, dim]``: its vectors, oldest first, padded with zeros."""
     lengths: Sequence[Tensor] = ()
-    """Each ``[rows]``: the ids in a history."""
+    """For each history, ``[rows]``: its number of ids."""
 
     def flat(self) -> Tensor:
+        """Returns ``numbers`` and ``vectors`` concatenated."""
         return side_by_side([self.numbers, self.vectors])
 
 
 class Model(nn.Module):
-    """A base for a class that a YAML can name. Any ``nn.Module`` of the same form will do."""
+    """An optional base class for your own model, which the YAML names as ``MODULE:CLASS``.
+
+    Any ``nn.Module`` will do that is built as ``CLASS(shape, **options)``, takes ``Inputs`` and
+    returns ``[rows, outputs]``.
+
+    Attributes:
+        wants_wide: Set it to true on your class to receive ``Inputs.wide``.
+        wants_sequences: Set it to true to receive ``Inputs.histories`` and ``Inputs.lengths``.
+    """
 
     wants_wide: ClassVar[bool] = False
     wants_sequences: ClassVar[bool] = False

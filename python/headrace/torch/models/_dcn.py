@@ -21,9 +21,17 @@ from headrace.torch.models._slots import (
 
 
 class DCNv2(BuiltInModel):
-    """The deep and cross network: layers of ``x0 * (W x + b) + x``, under or beside an MLP.
+    """DCN V2, the deep and cross network: cross layers ``x0 * (W x + b) + x``, and an MLP.
 
-    With ``low_rank``, each ``W`` is the product of two matrices of that rank.
+    Args:
+        shape: The sizes of the inputs and outputs.
+        cross_layers: The number of cross layers.
+        structure: Whether the MLP follows the cross layers ("stacked") or runs beside them
+            ("parallel").
+        low_rank: Makes each ``W`` the product of two matrices of this rank.
+        hidden: The widths of the MLP's hidden layers.
+        dropout: The dropout rate after each hidden layer.
+        layer_norm: Whether the MLP applies layer normalisation before each ReLU.
     """
 
     def __init__(

@@ -52,7 +52,17 @@ class _Attention(nn.Module):
 
 
 class DIN(BuiltInModel):
-    """The deep interest network: attention from each target to its history, under an MLP."""
+    """DIN, the deep interest network: attention from the candidate to its history, then an MLP.
+
+    It needs at least one history, and each history needs a target.
+
+    Args:
+        shape: The sizes of the inputs and outputs.
+        attention: The widths of the attention network's hidden layers.
+        hidden: The widths of the MLP's hidden layers.
+        dropout: The dropout rate after each hidden layer of the MLP.
+        layer_norm: Whether the MLP applies layer normalisation before each ReLU.
+    """
 
     wants_sequences = True
 

@@ -18,10 +18,17 @@ from headrace.torch.models._slots import (
 
 
 class DLRM(BuiltInModel):
-    """The deep learning recommendation model: dot products of all pairs of vectors, under an MLP.
+    """DLRM, the deep learning recommendation model: an MLP over all pairwise dot products.
 
-    The numbers pass through the ``bottom`` layers and become one more vector. Without numbers that
-    vector is learned, so that every id can still have an effect of its own.
+    The numbers pass through the bottom MLP and become one more vector. Without numbers that vector
+    is learned, so that every id can still have an effect of its own.
+
+    Args:
+        shape: The sizes of the inputs and outputs.
+        bottom: The widths of the bottom MLP's hidden layers.
+        hidden: The widths of the top MLP's hidden layers.
+        dropout: The dropout rate after each hidden layer of the top MLP.
+        layer_norm: Whether the top MLP applies layer normalisation before each ReLU.
     """
 
     _pairs: Tensor

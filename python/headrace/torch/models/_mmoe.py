@@ -18,7 +18,16 @@ from headrace.torch.models._slots import (
 
 
 class MMoE(BuiltInModel):
-    """A multi-gate mixture of experts: each label has its own gate over them, and its own tower."""
+    """MMoE, a multi-gate mixture of experts: each label has its own gate and its own tower.
+
+    Args:
+        shape: The sizes of the inputs and outputs.
+        experts: The number of expert MLPs, which all labels share.
+        hidden: The widths of each expert's layers.
+        tower: The widths of the hidden layers in each label's tower.
+        dropout: The dropout rate after each hidden layer.
+        layer_norm: Whether experts and towers apply layer normalisation before each ReLU.
+    """
 
     def __init__(
         self,

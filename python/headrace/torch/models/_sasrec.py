@@ -40,7 +40,17 @@ class _Block(nn.Module):
 
 
 class SASRec(BuiltInModel):
-    """A causal transformer over a learned start and the history. It gives its last position."""
+    """SASRec, for retrieval: a causal transformer over the user's history.
+
+    The sequence begins with a learned start token. The output at its last position is the user's
+    vector.
+
+    Args:
+        shape: The sizes of the inputs.
+        layers: The number of transformer blocks.
+        heads: The number of attention heads, which must divide ``dim``.
+        dropout: The dropout rate on the inputs and within each block.
+    """
 
     wants_sequences = True
 

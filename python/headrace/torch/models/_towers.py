@@ -42,9 +42,15 @@ def no_dropout(values: Tensor, rate: float) -> Tensor:
 
 
 class TwoTower(BuiltInModel):
-    """The user's tower: a layer norm over a linear map and an MLP of all the user's features.
+    """The user's tower of a two-tower retrieval model: a linear map plus an MLP, layer-normalised.
 
-    The linear map starts as the sum of the vectors, so a history first points at its own items.
+    It reads all the user's features. The linear map starts as the sum of the vectors, so a history
+    first points at its own items.
+
+    Args:
+        shape: The sizes of the inputs.
+        hidden: The widths of the MLP's hidden layers.
+        dropout: The dropout rate on the input vectors.
     """
 
     def __init__(

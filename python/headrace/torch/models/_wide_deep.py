@@ -21,7 +21,14 @@ from headrace.torch.models._slots import (
 
 
 class WideDeep(BuiltInModel):
-    """The sum of a weight per id, and an MLP over the numbers and vectors."""
+    """Wide & Deep: a learned weight for each id, plus an MLP over the numbers and vectors.
+
+    Args:
+        shape: The sizes of the inputs and outputs.
+        hidden: The widths of the MLP's hidden layers.
+        dropout: The dropout rate after each hidden layer.
+        layer_norm: Whether the MLP applies layer normalisation before each ReLU.
+    """
 
     wants_wide = True
 
@@ -63,11 +70,18 @@ class WideDeep(BuiltInModel):
 
 
 class DeepFM(WideDeep):
-    """The same, plus a factorisation machine: the dot products of all pairs of vectors.
+    """DeepFM: Wide & Deep, plus a factorisation machine over all pairs of vectors.
 
-    ``product_gain`` amplifies the products at the start, so that a penalty on rows leaves them.
-    If ``gated``, the machine first scales each vector by a learned factor. A warm start needs that
-    to add a feature with no effect.
+    Args:
+        shape: The sizes of the inputs and outputs.
+        hidden: The widths of the MLP's hidden layers.
+        dropout: The dropout rate after each hidden layer.
+        layer_norm: Whether the MLP applies layer normalisation before each ReLU.
+        product_gain: The initial factor on the pairwise products, which keeps the tables' L2
+            penalty from erasing them. It is reduced beyond ten vectors. ``headrace train`` chooses
+            it from the number of rows.
+        gated: Whether the factorisation machine scales each vector by a learned gate. A warm start
+            sets this, so that a new feature starts without effect.
     """
 
     def __init__(
