@@ -16,9 +16,10 @@ extra:
 
 nav:
   - Home: index.md
-  - install.md
-  - tutorial.md
-  - Ranking: [prepare.md, features.md, training.md, evaluating.md, warm-start.md, own-models.md]
+  - Install: install.md
+  - Tutorial: tutorial.md
+  - Ranking:
+      [prepare.md, features.md, training.md, models.md, runs.md, evaluating.md, warm-start.md, own-models.md]
   - Retrieval: [retrieval.md, recommending.md]
   - Serving: [serving.md, exports.md, server.md, predictor.md]
   - Data: [reading.md, text-files.md, shaping.md]
