@@ -10,7 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
+import headrace as hr
 from conftest import ROOT
+from headrace._recipe.config import Config
+from headrace._recipe.resume import continued
 from helpers import model_in
 
 
@@ -281,3 +284,12 @@ def test_defaults_on_a_small_csv(cli, real_data, tmp_path):
         cli("evaluate", tmp_path / "run", "--data", real_data / "adult/adult.test", "--json")
     )
     assert result["metrics"]["column_15"]["auc"] >= 0.9
+
+
+def test_a_resume_may_move_single_tables_and_keeps_their_other_settings():
+    stored = Config.model_validate({"tables": {"a": {"device": "cuda", "lr": 0.5}}})
+    moves = {"a": {"device": "cpu"}, "b": {"device": "cuda", "device_memory": "1GiB"}}
+    resumed = continued(stored, Config.model_validate({"tables": moves}), {})
+    assert resumed.stored()["tables"] == moves | {"a": {"device": "cpu", "lr": 0.5}}
+    with pytest.raises(hr.ConfigError, match=r"tables\.a\.lr=0\.5"):
+        continued(stored, Config.model_validate({"tables": {"a": {"lr": 0.1}}}), {})

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from headrace._errors import ConfigError
-from headrace._recipe.config import Config
+from headrace._recipe.config import Config, TableConfig
 
 # These may differ on --resume. The data may have moved, and is known by its fingerprint.
 _FREE = (
@@ -20,11 +20,11 @@ _FREE = (
     "checkpoints",
     "training.epochs",
     "training.stopping",
-    "table.device",
-    "table.device_memory",
     "training.patience",
     "training.precision",
 )
+# Where a table lives may differ too, under `table` or for one table under `tables`.
+_PLACEMENT = {"device", "device_memory"}
 
 
 def continued(stored: Config, asked: Config, model_defaults: Mapping[str, Any]) -> Config:
@@ -35,8 +35,10 @@ def continued(stored: Config, asked: Config, model_defaults: Mapping[str, Any]) 
     begun = stored.model_dump(mode="json")
     own_settings = stored.stored()["tables"]
     begun["tables"] = {name: begun["table"] | own_settings.get(name, {}) for name in asked.tables}
-    before = dict(leaves(begun, _FREE))
-    requested = dict(leaves(asked.model_dump(mode="json", exclude_unset=True), _FREE))
+    sections = ("table", *(f"tables.{name}" for name in asked.tables))
+    free = (*_FREE, *(f"{section}.{key}" for section in sections for key in _PLACEMENT))
+    before = dict(leaves(begun, free))
+    requested = dict(leaves(asked.model_dump(mode="json", exclude_unset=True), free))
     for name, default in model_defaults.items():
         key = f"model.{name}"
         if key in requested and requested[key] is None and before.get(key) is not None:
@@ -70,6 +72,10 @@ def continued(stored: Config, asked: Config, model_defaults: Mapping[str, Any]) 
     update["table"] = stored.table.model_copy(
         update=asked.table.model_dump(exclude_unset=True, exclude={"l2"})
     )
+    update["tables"] = dict(stored.tables)
+    for name, table in asked.tables.items():
+        if moved := table.model_dump(include=_PLACEMENT, exclude_unset=True):
+            update["tables"][name] = stored.tables.get(name, TableConfig()).model_copy(update=moved)
     return stored.model_copy(update=update)
 
 
