@@ -195,7 +195,9 @@ def test_a_map_and_a_full_folder_are_refused(exported):
 def test_the_manuals_dense_model_trains_and_is_served(cli, clicks, tmp_path, monkeypatch):
     page = (ROOT / "docs/own-models.md").read_text()
     for language, name in (("python", "matching.py"), ("yaml", "matching.yaml")):
-        (tmp_path / name).write_text(re.search(f"```{language}\n(.*?)```", page, re.DOTALL)[1])
+        (tmp_path / name).write_text(
+            re.search(f'{language} title="{name}"\n(.*?)```', page, re.DOTALL)[1]
+        )
     (tmp_path / "clicks.parquet").symlink_to(clicks / "train.parquet")
     monkeypatch.chdir(tmp_path)
     cli("train", "matching.yaml", "--output", "run", "--epochs", 1)

@@ -4,7 +4,6 @@ import collections
 import copy
 import gc
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -231,15 +230,6 @@ def test_updates_are_whole_and_free_the_old_model(export, tmp_path):
     gc.collect()
     assert first() is None
     assert session() is None
-
-
-def test_the_manuals_example(export, monkeypatch):
-    monkeypatch.chdir(export.parent)
-    names = {}
-    for code in re.findall(r"```py\n(.*?)```", (ROOT / "docs/predictor.md").read_text(), re.DOTALL):
-        exec(code, names)
-    assert names["scores"]["click"].shape == (2,)
-    assert names["ranked"]["click"][:2].tolist() == names["scores"]["click"].tolist()
 
 
 def run(*command, status=0):

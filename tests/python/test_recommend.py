@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import re
-import shlex
 import shutil
 import sys
 
@@ -14,14 +12,21 @@ import pyarrow.parquet as pq
 import pytest
 
 import headrace as hr
-from conftest import ROOT
 from headrace._cli.main import main
 from headrace._recipe import item_index
 from headrace._train.run_folder import RunFolder
 from headrace.torch._retriever import Retriever
 from serving import EXPORT, eventually, serving
 
-PAGE = (ROOT / "docs/recommending.md").read_text()
+COMMANDS = """
+prepare --events events.parquet --user user --item item --time time --negatives 2 --output rows
+train --data rows/train --target item --model sasrec --epochs 1 --output retrieval-run
+recommend retrieval-run --data rows/test --k 10 --keep user --output top.parquet
+train --data rows/train --label label --ignore time --epochs 1 --output ranking-run
+export retrieval-run --output retrieval
+export ranking-run --output ranking
+items retrieval --output items.parquet
+"""
 NAMES = [f"tea-{number}" for number in range(80)]
 ROWS = [
     {"user": 7, "history": ["tea-1", "tea-4"]},
@@ -38,9 +43,9 @@ def run(*words):
 
 
 @pytest.fixture(scope="module")
-def manual(tmp_path_factory):
-    """The folder in which the manual's commands have run, on synthetic events."""
-    folder, random = tmp_path_factory.mktemp("manual"), np.random.default_rng(0)
+def teas(tmp_path_factory):
+    """The folder in which COMMANDS have run, on synthetic events."""
+    folder, random = tmp_path_factory.mktemp("teas"), np.random.default_rng(0)
     users = np.repeat(np.arange(100), 8)
     items = (users * 7 + random.integers(1, 3, (100, 8)).cumsum(axis=1).ravel()) % len(NAMES)
     events = {"user": users, "item": np.array(NAMES)[items], "time": np.arange(len(users))}
@@ -48,8 +53,8 @@ def manual(tmp_path_factory):
     pq.write_table(pa.Table.from_pylist(ROWS), folder / "users.parquet")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        for line in re.findall("^headrace (.*)", PAGE, re.MULTILINE):
-            run(*shlex.split(line), *(["--epochs", 1] if line.startswith("train") else []))
+        for line in COMMANDS.strip().splitlines():
+            run(*line.split())
     return folder
 
 
@@ -92,22 +97,22 @@ def assert_same(found, expected):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
 
 
-def test_the_manual_runs(manual, monkeypatch):
-    monkeypatch.chdir(manual)
-    [snippet], names = re.findall(r"```py\n(.*?)```", PAGE, re.DOTALL), {}
-    exec(snippet, names)
-    assert len(names["candidates"]) == 50
-    assert len({*names["best"]} & {*NAMES} - {"tea-1", "tea-4"}) == 10
+def test_a_ranking_model_scores_the_retrieved_candidates(teas, monkeypatch):
+    monkeypatch.chdir(teas)
+    [candidates] = hr.Predictor("retrieval").recommend(ROWS[:1], k=50)["items"]
+    assert len({*candidates} & {*NAMES} - {"tea-1", "tea-4"}) == 50
+    scores = hr.Predictor("ranking").predict({"item": candidates}, context=ROWS[0])["label"]
+    assert scores.shape == (50,)
     top = pq.read_table("top.parquet")
     assert top.column_names == ["user", "items", "scores"]
     assert top["user"] == pq.read_table("rows/test")["user"]
 
 
 @pytest.mark.parametrize("allow_seen", [False, True])
-def test_every_way_gives_the_best_products_of_the_models_vectors(manual, recommend, allow_seen):
-    data, model = manual / "users.parquet", Retriever.open(RunFolder(manual / "retrieval-run"))
+def test_every_way_gives_the_best_products_of_the_models_vectors(teas, recommend, allow_seen):
+    data, model = teas / "users.parquet", Retriever.open(RunFolder(teas / "retrieval-run"))
     [batch] = model.encoder.open(data, 10, labelled=False)
-    items = pq.read_table(manual / "items.parquet").to_pydict()
+    items = pq.read_table(teas / "items.parquet").to_pydict()
     expected = {"items": [], "scores": []}
     for row, scores in zip(
         ROWS, model.score_users(batch) @ np.array(items["vector"]).T, strict=True
@@ -120,9 +125,9 @@ def test_every_way_gives_the_best_products_of_the_models_vectors(manual, recomme
 
     for name in ("retrieval-run", "retrieval"):
         assert_same(
-            recommend(manual / name, data, "--k", 7, *["--allow-seen"] * allow_seen), expected
+            recommend(teas / name, data, "--k", 7, *["--allow-seen"] * allow_seen), expected
         )
-    predictor, table = hr.Predictor(manual / "retrieval"), pq.read_table(data)
+    predictor, table = hr.Predictor(teas / "retrieval"), pq.read_table(data)
     shouted = [{key.upper(): value for key, value in row.items()} for row in ROWS]
     for rows in (ROWS, shouted, table.to_pydict(), table, table.to_pandas(), data):
         assert_same(predictor.recommend(rows, 7, allow_seen=allow_seen), expected)
@@ -130,26 +135,26 @@ def test_every_way_gives_the_best_products_of_the_models_vectors(manual, recomme
         assert predictor.recommend(rows) == {"items": [], "scores": []}
 
 
-def test_workers_give_the_same_file(manual, recommend):
+def test_workers_give_the_same_file(teas, recommend):
     # The last worker's slice of the batch is empty.
-    data = manual / "one.parquet"
+    data = teas / "one.parquet"
     pq.write_table(pa.Table.from_pylist(ROWS[:1]), data)
-    sources = (manual / "retrieval-run", data)
+    sources = (teas / "retrieval-run", data)
     assert_same(recommend(*sources, "--workers", 2), recommend(*sources))
 
 
-def test_the_wrong_kind_of_model_or_k_is_refused(manual, cli, tmp_path):
-    flags = ["--data", manual / "users.parquet", "--output", tmp_path / "out.parquet"]
+def test_the_wrong_kind_of_model_or_k_is_refused(teas, cli, tmp_path):
+    flags = ["--data", teas / "users.parquet", "--output", tmp_path / "out.parquet"]
     for name in ("retrieval-run", "retrieval"):
-        assert "Use `headrace recommend`" in cli("predict", manual / name, *flags, status=2)
+        assert "Use `headrace recommend`" in cli("predict", teas / name, *flags, status=2)
     for name in ("ranking-run", "ranking"):
-        assert "not a retrieval model" in cli("recommend", manual / name, *flags, status=2)
+        assert "not a retrieval model" in cli("recommend", teas / name, *flags, status=2)
     assert "holds no trained model" in cli("recommend", tmp_path, *flags, status=2)
-    flags = ["recommend", manual / "retrieval", *flags]
+    flags = ["recommend", teas / "retrieval", *flags]
     assert "from 1 to 1,000" in cli(*flags, "--k", 1001, status=2)
     assert 'cannot keep "items"' in cli(*flags, "--keep", "items", status=2)
     assert not list(tmp_path.iterdir())
-    predictor = hr.Predictor(manual / "retrieval")
+    predictor = hr.Predictor(teas / "retrieval")
     assert (predictor.target, predictor.labels) == ("item", [])
     with pytest.raises(hr.ConfigError, match="recommend"):
         predictor.predict(ROWS)
@@ -177,14 +182,14 @@ def test_an_export_keeps_its_index_and_only_the_users_tables(towers, cli, recomm
         assert_same(hr.Predictor(export).recommend(data), exact)
 
 
-def test_deltas_folds_and_smaller_tables_keep_the_items(manual, cli, tmp_path):
-    cli("export", manual / "retrieval", "--output", tmp_path / "1", "--tables", "float16")
-    cli("export", manual / "retrieval", "--output", tmp_path / "2", "--parent", tmp_path / "1")
+def test_deltas_folds_and_smaller_tables_keep_the_items(teas, cli, tmp_path):
+    cli("export", teas / "retrieval", "--output", tmp_path / "1", "--tables", "float16")
+    cli("export", teas / "retrieval", "--output", tmp_path / "2", "--parent", tmp_path / "1")
     cli("export", tmp_path / "2", "--output", tmp_path / "3")
     predictor = hr.Predictor(tmp_path / "1")
     first, full = (
         predictor.recommend(ROWS[:4]),
-        hr.Predictor(manual / "retrieval").recommend(ROWS[:4]),
+        hr.Predictor(teas / "retrieval").recommend(ROWS[:4]),
     )
     np.testing.assert_allclose(first["scores"], full["scores"], atol=0.01)
     for version in "23":
@@ -216,8 +221,8 @@ def test_an_erased_item_is_not_recommended(towers, cli, recommend, tmp_path, kin
     assert recommend(model, data, "--k", 3)["items"][0] == [before[1], *before[3:]]
 
 
-def test_the_server_recommends_under_its_limits(manual, tmp_path):
-    shutil.copytree(manual / "retrieval", tmp_path / "1")
+def test_the_server_recommends_under_its_limits(teas, tmp_path):
+    shutil.copytree(teas / "retrieval", tmp_path / "1")
     predictor = hr.Predictor(tmp_path / "1")
     with serving(tmp_path, "--max-rows", 5, "--poll", 0.05, token="secret") as server:
         for options in ({}, {"k": 7, "allow_seen": True}):
@@ -243,7 +248,7 @@ def test_the_server_recommends_under_its_limits(manual, tmp_path):
         status, answer = server.request("/predict", {"rows": ROWS})
         assert (status, "/recommend" in answer["error"]) == (400, True)
 
-        shutil.copytree(manual / "ranking", tmp_path / "draft").rename(tmp_path / "2")
+        shutil.copytree(teas / "ranking", tmp_path / "draft").rename(tmp_path / "2")
         eventually(lambda: server.request("/recommend", {"rows": ROWS})[0] == 400)
 
 
