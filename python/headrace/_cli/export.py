@@ -31,7 +31,9 @@ def export(arguments: Namespace) -> None:
     if arguments.parent is not None:
         changes = _describe_changes(read_manifest(storage.local / TABLES))
         print(f"Since {without_secrets(arguments.parent)}: {changes}")
-    print(f"Wrote {decimal(size)} to {storage.name}. Serve it with headrace.Predictor.")
+    print(
+        f"Wrote {decimal(size)} to {storage.name}. `headrace serve` and hr.Predictor can open it."
+    )
 
 
 def _export_run(storage: Storage, arguments: Namespace) -> int:
@@ -57,6 +59,5 @@ def _describe_changes(manifest: Manifest) -> str:
         sum(part[key] for table in tables for part in table["parts"]) for key in ("rows", "removed")
     )
     whole = sum(table["complete"] for table in tables)
-    return (
-        f"{rows:,} rows written and {removed:,} removed. {whole} of {len(tables)} tables are whole."
-    )
+    in_full = f" {whole} of {len(tables)} tables are stored in full." if whole else ""
+    return f"{rows:,} rows written and {removed:,} removed.{in_full}"

@@ -57,7 +57,8 @@ def _describe(report: dict[str, Any]) -> str:
     lines = [f"{_count(report['rows'], 'row')} in {files} ({decimal(report['bytes'])})"]
     if report["rows_read"] < report["rows"]:
         lines.append(f"The figures are from {report['rows_read']:,} rows; --all reads every row.")
-    table = [["column", "type", "null", "distinct", "list length: min, mean, max"]]
+    has_lists = any(facts["lengths"] for facts in report["columns"].values())
+    table = [["column", "type", "null", "distinct", "list length: min, mean, max" * has_lists]]
     drift, problems = [], []
     for name, facts in report["columns"].items():
         shown, lengths = name if name.isprintable() else repr(name), facts["lengths"]

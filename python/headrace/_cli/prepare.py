@@ -45,7 +45,7 @@ def prepare(arguments: Namespace) -> None:
         counts = write_prepared(request, layout, draft, scratch)
     rows = ", ".join(f"{count:,} in {part}" for part, count in counts.rows.items())
     print(f"Wrote {sum(counts.rows.values()):,} rows to {storage.name}: {rows}.")
-    print(f"Listed {counts.items:,} items in {ITEMS_FOLDER}.")
+    print(f"Its folder {ITEMS_FOLDER}/ lists the {counts.items:,} items.")
     for note in _notes(request, layout, counts):
         print(note)
 
