@@ -14,12 +14,14 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import headrace as hr  # First, because it turns ONNX Runtime's telemetry off.
+
+# isort: split
 import numpy as np
 import onnxruntime
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-import headrace as hr
 from workloads import make
 
 SIZES = (1, 100)

@@ -5,7 +5,7 @@ scorer of exported models (``Predictor``). Importing it imports no ML framework;
 ``headrace.torch``, ``headrace.keras`` and ``headrace.tensorflow``.
 """
 
-from headrace import _load_arrow  # noqa: F401
+from headrace import _load_arrow, _no_telemetry  # noqa: F401
 
 # isort: split
 from headrace import metrics

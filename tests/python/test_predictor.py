@@ -232,6 +232,14 @@ def test_updates_are_whole_and_free_the_old_model(export, tmp_path):
     assert session() is None
 
 
+def test_onnx_runtime_keeps_no_telemetry(export, tmp_path):
+    """With telemetry, it writes a device id and a queue of events below the home folder."""
+    code = f"import headrace as hr; hr.Predictor({str(export)!r})"
+    variables = {"HOME": str(tmp_path), "TMPDIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", code], env=variables, check=True)
+    assert list(tmp_path.iterdir()) == []
+
+
 def run(*command, status=0):
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     assert result.returncode == status, result.stdout + result.stderr

@@ -48,10 +48,9 @@ def _show_tour(output: str | None, seed: int) -> None:
             previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
             stack.callback(signal.signal, signal.SIGTERM, previous)
         stack.enter_context(storage.claim())
-        # PyTorch and ONNX Runtime would otherwise write outside the demo's folder.
+        # PyTorch would otherwise write outside the demo's folder.
         cache = stack.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=storage.local))
         stack.enter_context(_variable("TORCHINDUCTOR_CACHE_DIR", cache))
-        stack.enter_context(_variable("ORT_DISABLE_TELEMETRY", "1"))
         Tour(storage, _ROWS, seed).run()
 
 
