@@ -43,7 +43,7 @@ def _visited_categories(rng: np.random.Generator, user: NDArray[np.int64]) -> ND
     wanders = rng.random(len(user)) < 0.1
     chosen[wanders] = rng.integers(len(_CATEGORIES), size=wanders.sum())
     moves = (rng.random(len(user)) >= _STAY_CHANCE) | (np.diff(user, prepend=-1) != 0)
-    return chosen[moves][np.cumsum(moves) - 1]
+    return np.asarray(chosen[moves][np.cumsum(moves) - 1])
 
 
 def _names(prefix: str, count: int) -> pa.Array:
