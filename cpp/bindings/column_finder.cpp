@@ -9,7 +9,7 @@ namespace {
 nb::list nulls(Py_ssize_t count) {
   auto list = nb::steal<nb::list>(PyList_New(count));
   if (!list.is_valid()) throw nb::python_error();
-  for (Py_ssize_t i = 0; i < count; ++i) PyList_SET_ITEM(list.ptr(), i, Py_NewRef(Py_None));
+  for (Py_ssize_t i = 0; i < count; ++i) PyList_SetItem(list.ptr(), i, Py_NewRef(Py_None));
   return list;
 }
 
@@ -81,7 +81,7 @@ std::optional<FoundColumns> ColumnFinder::in_records(nb::handle records, bool is
   // Rows usually have the same key objects in the same order, so each is matched once.
   std::vector<std::pair<nb::object, std::size_t>> recent_keys;
   for (Py_ssize_t row = 0; row < count; ++row) {
-    PyObject* record = PyTuple_GET_ITEM(rows.ptr(), row);
+    PyObject* record = PyTuple_GetItem(rows.ptr(), row);
     if (!PyDict_CheckExact(record)) return std::nullopt;
     PyObject* key = nullptr;
     PyObject* value = nullptr;

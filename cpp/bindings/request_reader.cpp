@@ -11,13 +11,23 @@
 #include "headrace/base/error.h"
 
 namespace headrace::bindings {
+namespace {
+
+nb::handle ndarray_type() {
+  // The GIL guards this. An initializer's own lock could deadlock with it during the import.
+  static nb::handle type;
+  if (!type.is_valid()) type = nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
+  return type;
+}
+
+}  // namespace
 
 /// A borrowed NumPy array of numbers in the machine's byte order, with one or two dimensions.
 class NumberArray {
  public:
   /// Any other object gives one that is not valid. So does a subclass, such as a masked array.
   explicit NumberArray(nb::handle object) {
-    if (std::string_view(Py_TYPE(object.ptr())->tp_name) != "numpy.ndarray") return;
+    if (!object.type().is(ndarray_type())) return;
     if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_RECORDS_RO) != 0) {
       // Arrays of times have no buffer.
       PyErr_Clear();
@@ -66,7 +76,7 @@ std::optional<RequestColumn> RequestColumn::of_array(nb::handle array) {
 }
 
 std::size_t RequestColumn::size() const {
-  return array_ ? array_->rows() : static_cast<std::size_t>(PyList_GET_SIZE(cells_.ptr()));
+  return array_ ? array_->rows() : static_cast<std::size_t>(PyList_Size(cells_.ptr()));
 }
 
 [[gnu::flatten]] RequestReader::~RequestReader() {
@@ -87,17 +97,15 @@ RequestBuilder::Input RequestReader::read(const Field& field, const RequestColum
   const std::size_t end = start + rows;
   std::size_t row = start;
   try {
-    if (!column.array_ && end <= column.size()) {
-      PyObject* const* cells = PySequence_Fast_ITEMS(column.cells_.ptr());
-      row += add_plain({cells + start, rows}, input.values);
-    }
+    if (!column.array_ && end <= column.size())
+      row += add_plain(column.cells_, start, end, input.values);
     for (; row < end; ++row) {
       // Other threads run between the batches of a request, and during a call of `to_plain`.
       if (row >= column.size()) throw DataError("the list was shortened during the call.");
       const std::size_t first = input.values.size();
       const bool is_list =
           column.array_ ? add_array_row(*column.array_, row, input.values)
-                        : add(PyList_GET_ITEM(column.cells_.ptr(), static_cast<Py_ssize_t>(row)), 0,
+                        : add(PyList_GetItem(column.cells_.ptr(), static_cast<Py_ssize_t>(row)), 0,
                               input.values);
       input.end_row(first, is_list);
     }
@@ -107,23 +115,29 @@ RequestBuilder::Input RequestReader::read(const Field& field, const RequestColum
   return input;
 }
 
-// Most columns hold only nulls, ASCII text, integers and floats, which need no call but to read an
-// integer, and run no Python code.
-[[gnu::flatten]] std::size_t RequestReader::add_plain(std::span<PyObject* const> cells,
-                                                      std::vector<Value>& values) {
-  for (PyObject* cell : cells) {
-    if (PyUnicode_CheckExact(cell) && PyUnicode_IS_COMPACT_ASCII(cell)) {
+// Most columns hold only nulls, text, integers and floats. Reading those runs no Python code, so
+// the list cannot change meanwhile.
+[[gnu::flatten]] std::size_t RequestReader::add_plain(nb::handle list, std::size_t start,
+                                                      std::size_t end, std::vector<Value>& values) {
+  for (std::size_t row = start; row < end; ++row) {
+    PyObject* cell = PyList_GetItem(list.ptr(), static_cast<Py_ssize_t>(row));
+    if (PyUnicode_CheckExact(cell)) {
+      Py_ssize_t size = 0;
+      const char* data = PyUnicode_AsUTF8AndSize(cell, &size);
+      if (data == nullptr) {
+        PyErr_Clear();
+        break;
+      }
       hold(cell);
-      values.emplace_back(std::in_place_type<std::string_view>,
-                          static_cast<const char*>(PyUnicode_DATA(cell)),
-                          static_cast<std::size_t>(PyUnicode_GET_LENGTH(cell)));
+      values.emplace_back(std::in_place_type<std::string_view>, data,
+                          static_cast<std::size_t>(size));
     } else if (PyLong_CheckExact(cell)) {
       int overflow = 0;
       const std::int64_t whole = PyLong_AsLongLongAndOverflow(cell, &overflow);
       if (overflow != 0) break;
       values.emplace_back(whole);
     } else if (PyFloat_CheckExact(cell)) {
-      values.emplace_back(PyFloat_AS_DOUBLE(cell));
+      values.emplace_back(PyFloat_AsDouble(cell));
     } else if (cell == Py_None) {
       values.emplace_back();
     } else {
@@ -144,7 +158,7 @@ bool RequestReader::add(nb::handle cell, int depth, std::vector<Value>& values) 
   } else if (PyLong_Check(object)) {
     add_integer(cell, values);
   } else if (PyFloat_Check(object)) {
-    values.emplace_back(PyFloat_AS_DOUBLE(object));
+    values.emplace_back(PyFloat_AsDouble(object));
   } else {
     return add_other(hold(cell), depth, values);
   }
@@ -160,8 +174,8 @@ bool RequestReader::add_other(nb::handle cell, int depth, std::vector<Value>& va
   }
   if (PyList_Check(object) || PyTuple_Check(object)) {
     if (depth >= kMaxDepth) throw DataError("its lists nest more than ", kMaxDepth, " deep.");
-    for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(object); ++i)
-      add(PySequence_Fast_GET_ITEM(object, i), depth + 1, values);
+    const auto item = PyList_Check(object) ? PyList_GetItem : PyTuple_GetItem;
+    for (Py_ssize_t i = 0; i < Py_SIZE(object); ++i) add(item(object, i), depth + 1, values);
     return true;
   }
   if (const NumberArray array(cell); array.is_valid() && !array.has_lists() && depth == 0) {

@@ -52,7 +52,8 @@ class RequestReader {
  private:
   PyObject* hold(nb::handle object);
   // Fills the empty `values` up to the first cell that is for add(), and returns their number.
-  std::size_t add_plain(std::span<PyObject* const> cells, std::vector<Value>& values);
+  std::size_t add_plain(nb::handle list, std::size_t start, std::size_t end,
+                        std::vector<Value>& values);
   // Returns whether it was a list.
   bool add(nb::handle cell, int depth, std::vector<Value>& values);
   bool add_other(nb::handle cell, int depth, std::vector<Value>& values);
