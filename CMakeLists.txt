@@ -26,7 +26,8 @@ if(HEADRACE_SANITIZE)
 endif()
 
 if(SKBUILD)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+               ${SKBUILD_SABI_COMPONENT})
   set(HEADRACE_PYARROW_PYTHON "${Python_EXECUTABLE}")
 endif()
 include(cmake/arrow.cmake)

@@ -7,22 +7,17 @@ add_library(headrace::arrow INTERFACE IMPORTED GLOBAL)
 
 if(HEADRACE_PYARROW_PYTHON)
   execute_process(
-    COMMAND "${HEADRACE_PYARROW_PYTHON}" -c
-            "import pyarrow as pa; print(pa.__version__, pa.get_include(), *pa.get_library_dirs(), sep=';')"
+    COMMAND "${HEADRACE_PYARROW_PYTHON}" -c [[
+import pyarrow as pa
+arrow = pa.cpp_build_info
+print(arrow.version, arrow.so_version, pa.get_include(), *pa.get_library_dirs(), sep=";")]]
     OUTPUT_VARIABLE _pyarrow OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-  list(POP_FRONT _pyarrow HEADRACE_ARROW_VERSION HEADRACE_ARROW_INCLUDE)
-  string(REGEX MATCH "^[0-9]+" HEADRACE_ARROW_MAJOR "${HEADRACE_ARROW_VERSION}")
+  list(POP_FRONT _pyarrow HEADRACE_ARROW_VERSION _so_version HEADRACE_ARROW_INCLUDE)
   foreach(_name parquet arrow)
     # Wheels have the versioned names only.
-    set(_found "")
-    foreach(_folder ${_pyarrow})
-      file(GLOB _here "${_folder}/lib${_name}.so.${HEADRACE_ARROW_MAJOR}??")
-      list(APPEND _found ${_here})
-    endforeach()
-    if(NOT _found)
-      message(FATAL_ERROR "pyarrow ${HEADRACE_ARROW_VERSION} has no lib${_name} in ${_pyarrow}.")
-    endif()
-    list(GET _found 0 _library)
+    unset(_library)
+    find_file(_library "lib${_name}.so.${_so_version}" PATHS ${_pyarrow} NO_DEFAULT_PATH NO_CACHE
+              REQUIRED)
     target_link_libraries(headrace::arrow INTERFACE "${_library}")
   endforeach()
 else()

@@ -2,15 +2,15 @@
 
 import pyarrow
 
-from headrace._built_with import PYARROW
+from headrace._built_with import ARROW
 
-_MAJOR = PYARROW.split(".")[0]
-if pyarrow.__version__.split(".")[0] != _MAJOR:
+# The libraries' names hold the major and the minor version, so only the patch number may differ.
+_NEEDED, _FOUND = (".".join(version.split(".")[:2]) for version in (ARROW, pyarrow.cpp_version))
+if _FOUND != _NEEDED:
     raise ImportError(
-        f"Headrace was built with pyarrow {PYARROW}, but {pyarrow.__version__} is installed. "
-        f"Either run `pip install 'pyarrow=={_MAJOR}.*'`, or rebuild Headrace from its source with "
-        "`pip install scikit-build-core nanobind cmake ninja && "
-        "pip install --no-build-isolation --no-deps --force-reinstall .`"
+        f"Headrace was built with Arrow {_NEEDED}, but the installed pyarrow has Arrow {_FOUND}. "
+        f"Either run `pip install 'pyarrow=={_NEEDED}.*'`, or build "
+        f"a wheel for yours in Headrace's source folder: `make wheel PYARROW={_FOUND}`."
     )
 
 import pyarrow._parquet  # noqa: E402
