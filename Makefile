@@ -5,6 +5,9 @@ FUZZ_SECONDS ?= 60
 VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
 BUILD := build/dev
+DIST := dist
+WHEEL_ENV = $(CURDIR)/build/wheel/$(shell $(PYTHON) -c 'import sys; print(sys.implementation.cache_tag)')
+WHEEL_BUILD = $(WHEEL_ENV)/cmake
 export PATH := $(BIN):$(PATH)
 
 CPP := $(shell find benchmarks cpp tests/cpp examples -name '*.cpp' -o -name '*.h' -o -name '*.cu')
@@ -15,19 +18,26 @@ TIDY_STAMPS := $(patsubst %,build/tidy/%.ok,$(filter-out $(if $(NVCC),,cpp/cuda/
 ON_GPU := PYTHONPATH=$(CURDIR)/build/gpu/site
 # PyTorch's idle threads would otherwise spin on the other test's core.
 SIDE_BY_SIDE := OMP_WAIT_POLICY=passive
+PYTEST := $(SIDE_BY_SIDE) pytest --numprocesses 2 --dist worksteal
+CHANGED = $(shell git diff --name-only --merge-base main; git ls-files --others --exclude-standard)
 PIP_INSTALL := $(BIN)/pip install --quiet --no-compile
 
-.PHONY: setup demo test lint tidy test-cpp test-python sanitize fuzz bench bench-scale format clean cpp-tests \
-	bench-quality bench-hard bench-decoders bench-peers bench-serve test-cuda test-races gpu test-gpu bench-gpu
+.PHONY: setup demo check test style lint tidy docs cpp-tests test-cpp test-python test-cuda test-races \
+	wheel test-wheel gpu test-gpu bench-gpu sanitize fuzz format clean
 
 setup: $(BUILD)/installed $(VENV)/bytecode
 
 demo: setup
 	$(BIN)/headrace demo
 
-test: lint test-cpp test-python $(if $(NVCC),test-cuda test-races)
+# clang-tidy reads only the sources that differ from main, and the slow tests are left out.
+check: style test-cpp
+	$(MAKE) --no-print-directory --jobs=$(JOBS) tidy TIDY_STAMPS='$(filter $(CHANGED:%=build/tidy/%.ok),$(TIDY_STAMPS))'
+	$(PYTEST) -m 'not slow'
 
-$(VENV)/ready: requirements-dev.txt
+test: lint docs test-cpp test-python $(if $(NVCC),test-cuda test-races) test-wheel
+
+$(VENV)/ready: requirements-dev.txt requirements-wheel.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(PIP_INSTALL) -r requirements-dev.txt
 	touch $@
@@ -50,14 +60,16 @@ cpp-tests: setup
 	cmake -S . -B $(BUILD) -DHEADRACE_BUILD_TESTS=ON --log-level=WARNING
 	cmake --build $(BUILD) --parallel $(JOBS) --target headrace_tests
 
-lint: cpp-tests
+lint: style cpp-tests
+	$(MAKE) --no-print-directory --jobs=$(JOBS) tidy
+
+style: setup
 	clang-format --dry-run --Werror $(CPP)
 	ruff format --check .
 	ruff check .
 	mypy
 	lint-imports --no-cache
 	$(BIN)/python tools/check_type_names.py $(filter cpp/% tests/%,$(CPP))
-	$(MAKE) --no-print-directory --jobs=$(JOBS) tidy
 
 tidy: $(TIDY_STAMPS)
 
@@ -66,6 +78,9 @@ build/tidy/%.ok: % .clang-tidy $(filter %.h,$(CPP))
 	@echo clang-tidy $<
 	@clang-tidy --quiet --extra-arg=-Wno-error -p $(BUILD) $<
 	@mkdir -p $(@D) && touch $@
+
+docs: setup
+	NO_MKDOCS_2_WARNING=1 mkdocs build --strict
 
 # Once on the best instruction set, and once on the portable one.
 test-cpp: cpp-tests
@@ -100,7 +115,24 @@ bench-gpu: gpu
 	$(ON_GPU) $(PYTHON) benchmarks/gpu.py
 
 test-python: setup
-	$(SIDE_BY_SIDE) pytest --numprocesses 2 --dist worksteal
+	$(PYTEST)
+
+# Arrow's libraries stay out of the wheel: it uses those of pyarrow, whose version it pins.
+wheel:
+	test -x $(WHEEL_ENV)/bin/pip || $(PYTHON) -m venv $(WHEEL_ENV)
+	$(WHEEL_ENV)/bin/pip install --quiet -r requirements-wheel.txt $(PYARROW:%='pyarrow==%.*')
+	rm -rf build/wheel/unchecked
+	@echo "Building the wheel. The first time, this takes some minutes."
+	PATH="$(WHEEL_ENV)/bin:$$PATH" pip wheel --quiet --no-build-isolation --no-deps . \
+		--config-settings=build-dir=$(WHEEL_BUILD) --wheel-dir build/wheel/unchecked
+	PATH="$(WHEEL_ENV)/bin:$$PATH" auditwheel repair --exclude 'libarrow.so.*' --exclude 'libparquet.so.*' \
+		--wheel-dir $(DIST) build/wheel/unchecked/*.whl
+
+# This wheel comes from the development build, which saves compiling everything again.
+test-wheel: setup
+	rm -rf build/wheel/tested
+	$(MAKE) --no-print-directory wheel WHEEL_ENV=$(VENV) WHEEL_BUILD=$(BUILD) DIST=build/wheel/tested
+	HEADRACE_WHEEL=$$(realpath build/wheel/tested/*.whl) pytest tests/wheel
 
 sanitize: $(VENV)/ready
 	set -e; for kind in address,undefined thread; do \
@@ -121,52 +153,6 @@ fuzz:
 	cd build/fuzz && ./decoders corpus -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_funcs=0 -print_final_stats=1
 	cd build/fuzz && HEADRACE_ISA=baseline ./decoders corpus -runs=0 -verbosity=0
 
-bench: setup
-	$(BIN)/python benchmarks/command.py
-	$(BIN)/python benchmarks/load.py
-	$(BIN)/python benchmarks/embed.py
-	$(BIN)/python benchmarks/train.py
-	$(BIN)/python benchmarks/trainer_loop.py
-	$(BIN)/python benchmarks/threads.py
-	$(BIN)/python benchmarks/tf_data.py
-	$(BIN)/python benchmarks/score.py
-
-bench-serve: setup
-	$(BIN)/python benchmarks/serve.py
-
-bench-quality: setup
-	$(BIN)/pip install --quiet -r benchmarks/requirements-quality.txt
-	$(BIN)/python benchmarks/quality.py
-	$(BIN)/python benchmarks/retrieval_quality.py
-
-bench-hard: setup
-	$(BIN)/python benchmarks/load_hard.py
-	$(BIN)/python benchmarks/embed.py 'first-epoch inserts' 'uniform ids' '1,000 features' 'batch 256'
-
-bench-decoders: setup
-	cmake --build $(BUILD) --target decoder_benchmark
-	$(BIN)/python benchmarks/decoders.py $(BUILD)/benchmarks/decoder_benchmark
-
-build/peers/ready: benchmarks/requirements-peers.txt
-	$(BIN)/python -m venv build/peers
-	build/peers/bin/pip install --quiet -r $<
-	build/peers/bin/pip install --quiet --no-deps torchrec==1.9.2 merlin-core==23.8.0 merlin-dataloader==23.8.0
-	touch $@
-
-bench-peers: setup build/peers/ready
-	$(BIN)/python benchmarks/whole_job.py build/peers/bin/python
-	$(BIN)/python benchmarks/peers.py build/peers/bin/python
-
-bench-scale: setup
-	$(BIN)/python benchmarks/load_memory.py
-	$(BIN)/python benchmarks/table_scale.py
-	$(BIN)/python benchmarks/table_tasks.py
-	$(BIN)/python benchmarks/run_memory.py
-	$(BIN)/python benchmarks/prepare.py
-	$(BIN)/python benchmarks/workers.py
-	$(BIN)/python benchmarks/collectives.py
-	$(BIN)/python benchmarks/search.py
-
 format: $(VENV)/ready
 	clang-format -i $(CPP)
 	ruff check --quiet --fix --exit-zero .
@@ -174,3 +160,5 @@ format: $(VENV)/ready
 
 clean:
 	rm -rf build
+
+include benchmarks/targets.mk
