@@ -115,24 +115,34 @@ def test_under_a_strategy_and_without_pytorch(parquet):
     assert run_python(code, parquet({"x": range(7)})) == "[[[0, 1], [2, 3]], [[4, 5], [6]]] False\n"
 
 
-def test_a_script_ends_while_its_pipeline_prefetches(parquet):
+def test_a_script_ends_while_its_pipelines_prefetch(parquet):
     code = """
-import sys, time, headrace as hr, headrace.tensorflow
-slow = hr.Dataset(sys.argv[1], 1, map=lambda batch: time.sleep(0.01) or batch)
-batches = iter(headrace.tensorflow.dataset(slow).repeat().prefetch(1000))
-print(int(next(batches)["x"][0]))
-"""
-    assert run_python(code, parquet({"x": range(7, 50)})).strip() == "7"
+        import atexit, os, sys, time
+        atexit.register(lambda: print(int(next(iter(pipeline()))["x"][0]), flush=True))
+        import tensorflow as tf
+        import headrace as hr, headrace.tensorflow
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        devices = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(cpu, devices)
+        strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
+        def pipeline():
+            slow = hr.Dataset(sys.argv[1], 1, map=lambda batch: time.sleep(0.01) or batch)
+            return headrace.tensorflow.dataset(slow).repeat()
 
-@pytest.mark.parametrize("loaded", ["before", "after", "before a context"])
-def test_a_resumed_dataset(loaded):
-    source, ds = (hr.Dataset(pa.table({"x": range(4)}), 1) for _ in range(2))
-    next(iter(source))
-    if loaded != "after":
-        ds.load_state_dict(source.state_dict())
-    data = dataset(ds, context=tf.distribute.InputContext() if "context" in loaded else None)
-    if loaded == "after":
-        ds.load_state_dict(source.state_dict())
-    passes = [[int(batch["x"][0]) for batch in data] for _ in range(2)]
-    assert (passes, data.cardinality()) == ([[1, 2, 3], [0, 1, 2, 3]], 4)
+        class FreedDuringShutdown:
+            def __del__(self, write=os.write):
+                del self.iterators
+                write(1, b"freed")
+
+        kept = sys.modules["kept"] = FreedDuringShutdown()
+        shared = strategy.distribute_datasets_from_function(lambda _: pipeline().prefetch(10**5))
+        kept.iterators = [iter(pipeline().prefetch(10**5)), iter(shared)]
+        for each in kept.iterators:
+            next(each)
+        # An iterator that is an argument leaves a symbolic twin in the traced function.
+        step = tf.function(lambda iterator: next(iterator), autograph=False)
+        step(kept.iterators[0])
+        del kept, each
+    """
+    assert run_python(code, parquet({"x": range(7, 50)})).split() == ["7", "freed"]

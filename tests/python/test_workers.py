@@ -20,7 +20,7 @@ import headrace as hr
 from conftest import ROOT
 from headrace._distributed.dense import require_own_devices
 from headrace._distributed.gloo import _agree_on_attempt
-from helpers import finish, isolated, model_in, one_table, start, wait_for
+from helpers import finish, isolated, model_in, one_table, run_python, start, wait_for
 
 CHECKS = Path(__file__).with_name("on_workers.py")
 
@@ -268,6 +268,44 @@ def test_a_damaged_file_on_one_worker(clicks, parquet, tmp_path):
     message = finish(start("train", "--data", path, "--epochs", 1, *arguments), 2)
     assert message.count("\n") == 1
     assert f'{path}, column "user_id"' in message
+
+
+@pytest.mark.parametrize("has_own_group", [False, True])
+def test_a_script_ends_while_gloo_still_holds_tensors(has_own_group):
+    code = """
+        import atexit, ctypes, os, sys, time
+        import numpy as np, torch
+
+        def too_late():
+            try:
+                transport.start_sum(torch.zeros(1))
+            except hr.WorkerError as error:
+                print(error)
+
+        atexit.register(too_late)
+        import headrace as hr
+
+        @atexit.register
+        def leave_threads_waiting_for_the_gil():
+            sys.setswitchinterval(1000)
+            for _ in range(20):
+                transport.start_sum(torch.from_numpy(np.zeros(8, np.float32)))
+            ctypes.PyDLL(None).usleep(200_000)
+
+        class ReleasesTheGilDuringShutdown:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.2)
+
+        from headrace._distributed.gloo import Connector
+        store = torch.distributed.HashStore()
+        Connector._find_store = lambda _: store
+        if sys.argv[1] == "True":
+            torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+        transport = Connector().connect("main")
+        sys.modules["kept"] = ReleasesTheGilDuringShutdown()
+    """
+    settings = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    assert "the program is ending" in run_python(code, has_own_group, env=settings)
 
 
 def test_an_unreachable_address(training, tmp_path):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import os
 import socket
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 
 from headrace._distributed.failures import lost_a_worker, timeout, waited_in_vain
 from headrace._distributed.place import place, running_group
+from headrace._distributed.shutdown import close_at_exit
 from headrace._errors import ConfigError, WorkerError
 
 if find_spec("torch") is None:
@@ -25,10 +25,6 @@ if find_spec("torch") is None:
 
 import torch
 import torch.distributed as dist
-
-# Gloo's threads need the GIL to let go of the last collective's tensors. One that gets it only
-# once the interpreter is ending aborts the process, so leave it free for a moment before that.
-atexit.register(time.sleep, 0.1)
 
 
 @contextlib.contextmanager
@@ -46,7 +42,23 @@ class Transport:
     """One ordered stream of collectives."""
 
     def __init__(self, backend: Any) -> None:
-        self._backend = backend
+        self._open_backend = backend
+
+    def close(self) -> None:
+        """Drops the only reference to the backend.
+
+        Gloo's destructor releases the GIL, finishes what was started, and joins its threads.
+        """
+        self._open_backend = None
+
+    @property
+    def _backend(self) -> Any:
+        if self._open_backend is None:
+            raise WorkerError(
+                "the workers have disconnected, because the program is ending. Register an exit "
+                "handler that needs them after importing headrace."
+            )
+        return self._open_backend
 
     def all_to_all(
         self, phase: str, data: NDArray[np.uint8], sizes: Sequence[int], expected: Sequence[int]
@@ -83,18 +95,16 @@ class Connector:
 
     def __init__(self) -> None:
         self._rank, self._size = place()
-        self._store = None if running_group() else self._find_store()
+        self._has_program_group = running_group() is not None
+        self._store = self._program_store() if self._has_program_group else self._find_store()
 
     def connect(self, name: str, backend: str = "gloo") -> Transport:
         try:
-            if self._store is None:
-                return Transport(dist.new_group(backend=backend, timeout=timeout()))
             store = dist.PrefixStore(name, self._store)
             if backend == "nccl":
-                options = dist.ProcessGroupNCCL.Options()
-                options._timeout = timeout()
-                return Transport(dist.ProcessGroupNCCL(store, self._rank, self._size, options))
-            return Transport(dist.ProcessGroupGloo(store, self._rank, self._size, timeout()))
+                return Transport(self._connect_nccl(store))
+            # A group from `new_group` would stay in PyTorch's registry, and so could not be closed.
+            transport = Transport(dist.ProcessGroupGloo(store, self._rank, self._size, timeout()))
         except RuntimeError as error:
             raise WorkerError(
                 f"worker {self._rank} cannot connect to all {self._size} workers: "
@@ -103,6 +113,32 @@ class Connector:
                 "GLOO_SOCKET_IFNAME to the "
                 "network interface on which they reach each other."
             ) from error
+        close_at_exit(transport)
+        return transport
+
+    def _connect_nccl(self, store: Any) -> Any:
+        if self._has_program_group:
+            # The program's destroy_process_group() then shuts this down with its own groups.
+            return dist.new_group(backend="nccl", timeout=timeout())
+        options = dist.ProcessGroupNCCL.Options()
+        options._timeout = timeout()
+        return dist.ProcessGroupNCCL(store, self._rank, self._size, options)
+
+    def _program_store(self) -> Any:
+        """A part of the store through which the program's own process group met."""
+        # The public name, ProcessGroup.get_group_store, is newer than the oldest PyTorch allowed.
+        store = dist.distributed_c10d._get_default_store()
+        try:
+            return self._for_this_attempt(store)
+        except (TimeoutError, RuntimeError) as error:
+            raise WorkerError(
+                f"worker {self._rank} cannot meet the others through the program's process group: "
+                f"{str(error).splitlines()[0]}. All workers must make the same calls to Headrace."
+            ) from error
+
+    def _for_this_attempt(self, store: Any) -> Any:
+        attempt = _agree_on_attempt(dist.PrefixStore("headrace", store), self._rank, self._size)
+        return dist.PrefixStore(f"headrace/{attempt}", store)
 
     def _find_store(self) -> Any:
         host, port = os.environ["MASTER_ADDR"], os.environ.get("MASTER_PORT", "")
@@ -112,14 +148,13 @@ class Connector:
             if self._rank > 0:
                 _wait_until_open(host, int(port))
             store, _, _ = next(dist.rendezvous("env://", self._rank, self._size, timeout=timeout()))
-            attempt = _agree_on_attempt(dist.PrefixStore("headrace", store), self._rank, self._size)
+            return self._for_this_attempt(store)
         except (OSError, RuntimeError) as error:
             raise WorkerError(
                 f"worker {self._rank} cannot meet the others at {host}:{port}: "
                 f"{str(error).splitlines()[0]}. "
                 "Check MASTER_ADDR, MASTER_PORT and WORLD_SIZE, and that no firewall is in between."
             ) from error
-        return dist.PrefixStore(f"headrace/{attempt}", store)
 
 
 def _agree_on_attempt(store: Any, rank: int, size: int) -> int:
@@ -131,6 +166,7 @@ def _agree_on_attempt(store: Any, rank: int, size: int) -> int:
     ticket = int(store.add("tickets", 1))
     if rank > 0:
         store.set(f"ticket/{rank}", str(ticket))
+        store.wait([f"answer/{ticket}"], timeout())
         attempt = int(store.get(f"answer/{ticket}"))
         store.set(f"confirmed/{attempt}/{rank}", "1")
         return attempt

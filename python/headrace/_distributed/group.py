@@ -18,6 +18,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from headrace import _errors
+
+# Exit handlers run last to first, so this early one runs after those of the program.
+from headrace._distributed import shutdown  # noqa: F401
 from headrace._distributed.mail import ALIGNMENT, Bytes, Mail, PaddedMail, split
 from headrace._distributed.place import place, restarts, running_group
 from headrace._distributed.shared_memory import share_memory

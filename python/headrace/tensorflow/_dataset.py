@@ -18,7 +18,7 @@ from headrace._data.state import Position
 from headrace._errors import ConfigError, DataError
 from headrace._train.labels import Label, targets_of
 from headrace.tensorflow._columns import Column
-from headrace.tensorflow._exit import until_exit
+from headrace.tensorflow._exit import stop_pipelines_at_exit, until_exit
 
 OneLabel = str | Label
 Labels = OneLabel | Sequence[OneLabel] | Mapping[str, OneLabel]
@@ -36,22 +36,30 @@ def dataset(
     files: Any = None,
     context: tf.distribute.InputContext | None = None,
 ) -> tf.data.Dataset:
-    """The batches of ``ds``, as features and then any labels and sample weights.
+    """Returns the batches of an ``hr.Dataset`` as a ``tf.data.Dataset``, ready for ``model.fit``.
 
-    Each pass over it is the next epoch, or the rest of one after ``load_state_dict``.
+    An element is a dict of features. With ``labels`` it is ``(features, labels)``, and with
+    ``weight`` or ``mask_null_labels`` it is ``(features, labels, sample weights)``. Each pass reads
+    the next epoch of ``ds``, or the rest of an epoch after ``ds.load_state_dict``.
 
     Args:
-        labels: A column gives a tensor, a tuple a tuple, and a list a dict by column. A dict maps
-            the model's outputs to columns. An ``hr.Label`` turns its classes into 0 and 1.
-        weight: A column of sample weights.
-        mask_null_labels: Gives a null label the weight 0. With no weights, it is a ``DataError``.
-        lists: Plain tensors, ``tf.RaggedTensor`` or ``tf.SparseTensor``.
-        pad: What fills plain tensors of integers. ``headrace.keras.Embedding`` skips the default.
-        ids: The columns of single ids, whose nulls become ``PADDING`` instead of 0. By default,
-            those that a ``headrace.keras.Embedding`` of this process reads.
-        files: A string tensor, or a ``tf.data.Dataset`` of them. Each is read in place of the
-            source of ``ds``, with its settings and its types.
-        context: Gives this input pipeline's batches for ``distribute_datasets_from_function``.
+        ds: The data to read, with its batch size and order.
+        labels: The label columns. One name gives one tensor, a tuple of names gives a tuple, and
+            a list gives a dict by column name. A dict maps the model's outputs to columns. An
+            ``hr.Label`` in place of a name turns the column's classes into 0 and 1.
+        weight: The name of a column of sample weights.
+        mask_null_labels: Whether a row whose label is missing gets the sample weight 0, as it
+            does when ``weight`` is given. Otherwise a missing label is an error.
+        lists: Whether a list column becomes a padded tensor, a ``tf.RaggedTensor`` or a
+            ``tf.SparseTensor``.
+        pad: The value that pads lists of integers. The default, ``PADDING``, is the value that
+            ``headrace.keras.Embedding`` skips.
+        ids: The columns of single ids, in which a missing value becomes ``PADDING`` instead of 0.
+            By default, they are those that a ``headrace.keras.Embedding`` of this process reads.
+        files: Paths to read in place of the source of ``ds``, with its settings and column types:
+            a string tensor, or a ``tf.data.Dataset`` of string tensors.
+        context: The argument that ``distribute_datasets_from_function`` passes to its function.
+            The result then has only that input pipeline's share, in batches for one replica.
     """
     if not isinstance(ds, Dataset):
         raise ConfigError(f"expected an hr.Dataset, not {type(ds)}.")
@@ -67,6 +75,7 @@ def dataset(
     fill = _arguments.integer("pad", pad, bits=65)
     id_columns = None if ids is None else set(_arguments.texts("ids", ids))
     source = _Source(ds, labels, weight, mask_null_labels, lists, fill, id_columns)
+    stop_pipelines_at_exit()
     if files is None:
         # This declares a cardinality, but unlike assert_cardinality lets a resumed pass end early.
         # Without one, Keras would cut every epoch to the length of the first.
