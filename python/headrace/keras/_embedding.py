@@ -15,6 +15,7 @@ from headrace._embedding.inputs import as_matrix
 from headrace._embedding.lookup import Lookup
 from headrace._errors import ConfigError
 from headrace.keras import _host, _inputs
+from headrace.keras._internals import outermost_layer
 from headrace.keras._metrics import GlobalMetrics
 from headrace.keras._weights import Declaration, TablesWeight, refuse_legacy_format
 
@@ -51,11 +52,19 @@ class Link:
 
 @keras.saving.register_keras_serializable("headrace")
 class Embedding(keras.layers.Layer):
-    """Takes a dict of columns, and gives a dict with each feature's vectors.
+    """A layer that turns id columns into vectors from embedding tables.
 
-    A list column is a plain tensor filled up with ``PADDING``, or under TensorFlow a ragged or
-    sparse one. In a column of single ids, ``PADDING`` is a null. The tables learn through
-    ``headrace.keras.Optimizer``, and are part of the model's files and of ``get_weights()``.
+    It takes a dict of columns, and returns a dict with each feature's vectors: ``[rows, dim]`` for
+    a pooled feature, and ``[rows, max_length, dim]`` for a sequence. A list column is a plain
+    tensor filled up with ``PADDING`` or, under TensorFlow, a ragged or sparse tensor. In a column
+    of single ids, ``PADDING`` is a missing value.
+
+    The tables learn only through ``headrace.keras.Optimizer``. They are part of the model's
+    ``.keras`` and ``.weights.h5`` files, and of ``get_weights()``.
+
+    Args:
+        embeddings: The tables, and the features that read them.
+        **kwargs: The arguments of ``keras.layers.Layer``, such as ``name`` and ``trainable``.
     """
 
     def __init__(self, embeddings: Embeddings, **kwargs: Any) -> None:
@@ -88,6 +97,7 @@ class Embedding(keras.layers.Layer):
 
     @property
     def embeddings(self) -> Embeddings:
+        """The layer's tables. A model that was loaded from a file has new ones."""
         return self._link.declaration.embeddings
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:
@@ -107,7 +117,7 @@ class Embedding(keras.layers.Layer):
         }
 
     def call(self, features: Any, training: bool | None = None) -> dict[str, Any]:
-        shapes, model = self._shapes(), self._get_call_context().entry_layer
+        shapes, model = self._shapes(), outermost_layer(self)
         if isinstance(getattr(model, "optimizer", None), keras.optimizers.LossScaleOptimizer):
             raise ConfigError(
                 "a LossScaleOptimizer cannot skip the tables' steps. Compile with "
@@ -192,7 +202,12 @@ class Embedding(keras.layers.Layer):
 
 
 def mask(ids: Any, max_length: int) -> Any:
-    """For a sequence from the padded column ``ids``: true at its vectors, and false after them."""
+    """Returns a ``[rows, max_length]`` mask that is true at a sequence's vectors, for attention.
+
+    Args:
+        ids: The sequence's column, as a plain tensor filled up with ``PADDING``.
+        max_length: The ``max_length`` of the sequence's feature.
+    """
     lengths = keras.ops.sum(
         keras.ops.cast(keras.ops.not_equal(ids, np.int64(PADDING)), "int32"), axis=1, keepdims=True
     )

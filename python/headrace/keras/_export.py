@@ -11,16 +11,20 @@ import keras
 from headrace._arguments import StrPath
 from headrace._errors import ConfigError
 from headrace.keras import _host
-from headrace.keras._embedding import Embedding
+from headrace.keras._embedding import LAYERS
 
 
 def export(model: keras.Model, folder: StrPath, features: Mapping[str, Any]) -> None:
-    """Writes a SavedModel that stock TensorFlow serves, as ``serve`` and ``serving_default``.
+    """Writes a model and its tables as a SavedModel that TensorFlow serves without Headrace.
 
-    Among several workers, all call this and the first writes.
+    The SavedModel has the function ``serve`` and the signature ``serving_default``. Exporting needs
+    Keras's TensorFlow back end. With several workers, all must call this, and the first writes.
 
     Args:
-        features: The spec of each input, as in ``data.element_spec[0]``.
+        model: A model with ``headrace.keras.Embedding`` layers.
+        folder: Where to write the SavedModel.
+        features: The ``tf.TypeSpec`` of each input by its name, such as ``data.element_spec[0]``
+            of a dataset with labels.
     """
     if not _host.ON_TENSORFLOW:
         raise ConfigError(
@@ -30,7 +34,9 @@ def export(model: keras.Model, folder: StrPath, features: Mapping[str, Any]) -> 
 
     from headrace.keras._frozen import FrozenTables
 
-    layers = [layer for layer in model._flatten_layers() if isinstance(layer, Embedding)]
+    # The order of the model's variables is the same on every worker.
+    owners = {id(layer.placeholder): layer for layer in LAYERS}
+    layers = [owners[id(variable)] for variable in model.variables if id(variable) in owners]
     frozen = {
         embeddings: FrozenTables(embeddings)
         for embeddings in dict.fromkeys(layer.embeddings for layer in layers)

@@ -16,6 +16,7 @@ from headrace._embedding.stepping import Clipping, step_tables
 from headrace._errors import ConfigError
 from headrace.keras import _host
 from headrace.keras._embedding import LAYERS, UNIT, Embedding
+from headrace.keras._internals import schedule_of
 
 if TYPE_CHECKING:
     from headrace._distributed.dense import GradientSum
@@ -81,16 +82,24 @@ class _Tables:
 
 @keras.saving.register_keras_serializable("headrace")
 class Optimizer(keras.optimizers.Optimizer):
-    """Steps a Keras optimizer and the tables as one.
+    """Updates a Keras model's dense weights and its embedding tables in one step.
+
+    Pass it to ``compile`` in place of the optimizer that it wraps. That optimizer updates the
+    dense weights, and each table's own optimizer updates the rows that the batch used.
 
     It takes over the inner optimizer's ``clipvalue``, ``clipnorm``, ``global_clipnorm``,
-    ``gradient_accumulation_steps`` and ``loss_scale_factor``, which may also be given here, and
-    applies them to both. To ``clipnorm``, each table is one variable. A step with a gradient that
-    is not finite changes nothing.
+    ``gradient_accumulation_steps`` and ``loss_scale_factor``, and applies them to the dense
+    weights and to the tables. ``clipnorm`` treats each table as one variable. A step with a
+    gradient that is not finite changes nothing.
 
     Args:
-        base_learning_rate: The inner rate at which the tables have their own rates. Theirs follow
-            it in proportion. By default it is the present rate, or the peak of a schedule.
+        inner_optimizer: The optimizer of the dense weights, such as ``keras.optimizers.Adam()``.
+        embeddings: The ``hr.Embeddings`` that must be trained, or a list of them. The optimizer
+            also finds the tables of every ``Embedding`` layer among the trainable weights.
+        base_learning_rate: The tables follow the inner optimizer's schedule: each table's
+            learning rate is multiplied by the inner rate divided by this value. The default is
+            the inner rate at construction, or the peak of its schedule.
+        **settings: ``name``, or any of the five settings above in place of the inner optimizer's.
     """
 
     def __init__(
@@ -291,8 +300,8 @@ class Optimizer(keras.optimizers.Optimizer):
 
 def _peak_rate(optimizer: keras.optimizers.Optimizer) -> float:
     """A schedule is sampled, because one with a warm-up starts far below its working rate."""
-    schedule = optimizer._learning_rate
-    if not isinstance(schedule, keras.optimizers.schedules.LearningRateSchedule):
+    schedule = schedule_of(optimizer)
+    if schedule is None:
         return float(ops.convert_to_numpy(optimizer.learning_rate))
     steps = {0, getattr(schedule, "warmup_steps", 0), *np.geomspace(1, 2**24, 200).astype(int)}
     rates = [ops.convert_to_numpy(schedule(ops.convert_to_tensor(int(step)))) for step in steps]

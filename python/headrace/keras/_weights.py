@@ -7,18 +7,18 @@ from typing import Any, ClassVar
 
 import keras
 import numpy as np
-from keras.src.backend.common.global_state import get_global_attribute
 
 from headrace._embedding.archive import Snapshot
 from headrace._embedding.embeddings import Embeddings
 from headrace._errors import CheckpointError, ConfigError
+from headrace.keras._internals import is_using_legacy_format
 
 _VERSION = 1
 
 
 def refuse_legacy_format() -> None:
     """Keras's legacy HDF5 format stores variables alone, and calls no hook of a layer."""
-    if get_global_attribute("use_legacy_config", False):
+    if is_using_legacy_format():
         raise ConfigError("a legacy .h5 file cannot hold the tables. Use a .keras file.")
 
 

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from headrace.torch._internals import foreach_lerp_
+
 # Step t counts in proportion to t to the power of one less. hr.Proximal averages rows alike.
 _POWER = 5
 
@@ -29,7 +31,7 @@ class WeightAverage:
             self._averages = [each.detach().clone() for each in self._parameters]
         elif self._parameters:
             rate = 1 - (1 - 1 / self._steps) ** _POWER
-            torch._foreach_lerp_(self._averages, self._parameters, rate)
+            foreach_lerp_(self._averages, self._parameters, rate)
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:

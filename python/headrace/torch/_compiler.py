@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import torch
-from torch._compile import _disable_dynamo
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -18,12 +17,15 @@ _GUARDED_METHODS = ("add_param_group", "zero_grad", "state_dict", "load_state_di
 
 def never_compiled(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Like ``torch.compiler.disable``, but only once something else has imported the compiler."""
-    # This form imports the compiler on the first call, and not now.
-    disabled: Callable[_Arguments, _Result] = _disable_dynamo(function)
+    disabled: Callable[_Arguments, _Result] | None = None
 
     def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
-        chosen = disabled if "torch._dynamo" in sys.modules else function
-        return chosen(*arguments, **keywords)
+        nonlocal disabled
+        if "torch._dynamo" not in sys.modules:
+            return function(*arguments, **keywords)
+        if disabled is None:
+            disabled = torch.compiler.disable(function)
+        return disabled(*arguments, **keywords)
 
     # The compiler limits its cache by code object, so each wrapper gets one of its own.
     call.__code__ = call.__code__.replace(co_name=function.__name__)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.module_tracker import ModuleTracker
 
 from headrace import _core
 from headrace._embedding import archive
@@ -24,16 +25,20 @@ from headrace.torch._transfer import to_device
 
 # The tables that were looked up since their last backward pass, with their `_clears` at the time.
 _WEIGHED: weakref.WeakKeyDictionary[Embeddings, int] = weakref.WeakKeyDictionary()
+# It tells whether a backward pass is running. It is never entered, and so sets no hooks.
+_TRACKER = ModuleTracker()
 
 
 class Embedding(nn.Module):
-    """Looks a batch up in ``embeddings``: training under ``train()``, read-only under ``eval()``.
+    """A module that turns the id columns of a batch into vectors from embedding tables.
 
-    Its gradients wait in the tables until ``headrace.torch.Optimizer`` steps.
+    Under ``train()``, new ids get rows, and the backward pass leaves gradients in the tables for
+    ``headrace.torch.Optimizer`` to apply. Under ``eval()``, the tables are only read.
 
     Args:
-        tables_in_state_dict: Whether ``state_dict()`` holds a copy of the tables. For large ones,
-            turn it off and use ``embeddings.save()``, which streams.
+        embeddings: The tables, and the features that read them.
+        tables_in_state_dict: Whether ``state_dict()`` holds a copy of the tables. For large
+            tables, turn it off and use ``embeddings.save()``, which needs no copy in memory.
     """
 
     def __init__(self, embeddings: Embeddings, *, tables_in_state_dict: bool = True) -> None:
@@ -56,7 +61,12 @@ class Embedding(nn.Module):
     def forward(
         self, batch: Mapping[str, Any], features: Sequence[str] | None = None
     ) -> TensorLookup:
-        """With ``features``, it reads only their columns and gives only their vectors."""
+        """Looks up the ids of a batch, and returns each feature's vectors.
+
+        Args:
+            batch: A mapping from column names to ids, such as a batch from ``Loader``.
+            features: The features to look up; by default, all. The batch needs only their columns.
+        """
         if self.training:
             probe_of(self.embeddings).before_forward()
             self._refuse_counting_twice()
@@ -88,7 +98,7 @@ class Embedding(nn.Module):
 
     def _refuse_counting_twice(self) -> None:
         """Activation checkpointing looks a batch up again, during the backward pass."""
-        if torch._C._current_graph_task_id() == -1:
+        if not _TRACKER.is_bw:
             return
         for name, table in self.embeddings.tables.items():
             if not table.frozen and (table.admit_after > 1 or table.eviction == "lfu"):
@@ -141,7 +151,15 @@ class Embedding(nn.Module):
 
 
 class TensorLookup(Mapping[str, Any]):
-    """Like ``hr.Lookup``, of tensors on the layer's device."""
+    """What ``Embedding`` returns: a mapping from each feature's name to its vectors.
+
+    A pooled feature is ``[rows, dim]``. A sequence is ``[rows, max_length, dim]`` if it is padded,
+    and otherwise an ``hr.Ragged`` of vectors. The tensors are on the layer's device, and their
+    gradients flow to the tables.
+
+    Attributes:
+        num_rows: The number of rows in the batch.
+    """
 
     def __init__(
         self, embeddings: Embeddings, found: Lookup, anchor: Tensor, gpu: Gpu | None
@@ -154,7 +172,7 @@ class TensorLookup(Mapping[str, Any]):
 
     @cached_property
     def packed(self) -> Tensor:
-        """The pooled features side by side, in the order declared."""
+        """The pooled features' vectors as one ``[rows, width]`` tensor, in the order declared."""
         packed: Tensor = self._join(None)[0]
         return packed
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from headrace import _core
+from headrace.torch._internals import has_hooks, is_inside_func_transform
 from headrace.torch._team import borrow_team
 
 Interaction = _core.Interaction
@@ -85,7 +86,7 @@ def _is_transformed() -> bool:
         torch.compiler.is_compiling()
         or torch.jit.is_tracing()
         or torch.is_autocast_enabled("cpu")
-        or torch._C._are_functorch_transforms_active()
+        or is_inside_func_transform()
     )
 
 
@@ -111,12 +112,7 @@ def _leaves(modules: Sequence[nn.Module | Crossed]) -> Iterator[nn.Module | Cros
             yield module
             continue
         # A fused operator would not call the hooks, by which pruning works, for example.
-        if (
-            module._forward_hooks
-            or module._forward_pre_hooks
-            or module._backward_hooks
-            or module._backward_pre_hooks
-        ):
+        if has_hooks(module):
             raise _NotFusable
         if isinstance(module, nn.Sequential) and (
             type(module) is nn.Sequential or type(module).__base__ is Chain

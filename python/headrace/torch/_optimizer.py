@@ -15,6 +15,7 @@ from headrace._embedding.embeddings import Embeddings
 from headrace._embedding.stepping import Clipping, step_tables
 from headrace._errors import CheckpointError, ConfigError
 from headrace.torch._compiler import never_compiled
+from headrace.torch._internals import foreach_mul_, foreach_norm
 from headrace.torch._probe import Anchor, probe_of
 from headrace.torch._transfer import Readback
 
@@ -22,22 +23,32 @@ _STATE_VERSION = 1
 
 
 class Optimizer(torch.optim.Optimizer):
-    """Steps a PyTorch optimizer and the tables as one.
+    """Updates the dense model and the embedding tables in one step.
+
+    Use it in place of the PyTorch optimizer that it wraps. That optimizer updates the dense
+    parameters, and each table's own optimizer updates the rows that the batch used.
 
     ``param_groups`` holds the dense optimizer's groups and then one per table, so PyTorch's
     schedulers and ``GradScaler`` cover both. A step with a gradient that is not finite changes
-    nothing, and is counted in ``skipped_steps``.
+    nothing.
 
-    Among several workers it starts all from the first one's parameters, and combines their
-    gradients into those of one worker with the whole batch.
+    With several workers, the constructor copies the first worker's dense parameters to all, and
+    each step combines the workers' gradients into those of one worker with the whole batch.
 
     Args:
         dense: The optimizer of the dense model, or ``None`` if there is none.
-        global_clipnorm: Bounds the norm of all gradients, dense and table, together.
-        clipvalue: First bounds every element of all gradients.
-        row_clipnorm: Then bounds the norm of each table row's gradient.
-        reduction: What each worker's loss is. The "mean" over its own rows is weighted by its
-            fraction of the rows, and a "sum" is taken as it is.
+        embeddings: The ``hr.Embeddings`` whose tables it updates, or a list of them.
+        global_clipnorm: The largest norm of all gradients together, dense and table. It is
+            applied after ``clipvalue`` and ``row_clipnorm``.
+        clipvalue: The largest absolute value of any gradient's element. It is applied first.
+        row_clipnorm: The largest norm of each table row's gradient.
+        reduction: How the loss combines a worker's rows; it matters only with several workers.
+            With ``"mean"``, each worker's gradients are weighted by its fraction of the batch's
+            rows. With ``"sum"``, they are added as they are.
+
+    Attributes:
+        dense: The wrapped optimizer.
+        skipped_steps: The number of steps that were skipped for a gradient that was not finite.
     """
 
     def __init__(
@@ -85,6 +96,7 @@ class Optimizer(torch.optim.Optimizer):
 
     @never_compiled
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Applies the gradients. Returns the loss that ``closure`` computes, if one is given."""
         with torch.enable_grad():
             loss = None if closure is None else closure()
         self._send_rates()
@@ -123,7 +135,7 @@ class Optimizer(torch.optim.Optimizer):
             elif counts is not None:
                 self._take_sums(sums, counts.tolist())
             if factor is not None and factor != 1 and (grads := self._dense_gradients()):
-                torch._foreach_mul_(grads, factor)
+                foreach_mul_(grads, factor)
         if factor is None:
             self.skipped_steps += 1
         elif self.dense is not None:
@@ -131,6 +143,7 @@ class Optimizer(torch.optim.Optimizer):
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Discards the gradients of the dense parameters and of the tables."""
         if self.dense is not None:
             self.dense.zero_grad(set_to_none)
         for item in self._embeddings:
@@ -146,6 +159,7 @@ class Optimizer(torch.optim.Optimizer):
             self._by_rows = by_rows
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Adds a group of parameters to the dense optimizer."""
         if not hasattr(self, "_table_groups"):
             # The base class is being set up. Its own method would import PyTorch's compiler.
             self.param_groups.append(param_group)
@@ -156,7 +170,10 @@ class Optimizer(torch.optim.Optimizer):
             self._join_groups()
 
     def state_dict(self) -> dict[str, Any]:
-        """The dense optimizer's state and the learning rates. Rows keep their own state."""
+        """Returns the dense optimizer's state and the tables' learning rates.
+
+        The optimizer state of each table row is saved with its table, and not here.
+        """
         return {
             "version": _STATE_VERSION,
             "dense": None if self.dense is None else self.dense.state_dict(),
@@ -165,6 +182,7 @@ class Optimizer(torch.optim.Optimizer):
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Restores what ``state_dict`` returned. Raises ``CheckpointError`` for other tables."""
         if state_dict.get("version") != _STATE_VERSION:
             raise CheckpointError(
                 "this release cannot read that as a headrace.torch.Optimizer's state."
@@ -288,5 +306,5 @@ class _DenseNorm:
 
 
 def _norms_of(grads: list[Tensor]) -> Readback:
-    norms = torch._foreach_norm([grad.float() if grad.itemsize < 4 else grad for grad in grads])
+    norms = foreach_norm([grad.float() if grad.itemsize < 4 else grad for grad in grads])
     return Readback(torch.stack([norm.to(norms[0].device) for norm in norms]))

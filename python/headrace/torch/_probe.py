@@ -20,6 +20,7 @@ from torch.optim.optimizer import (
 from headrace._embedding.embeddings import Embeddings
 from headrace._errors import ConfigError
 from headrace.torch._compiler import never_compiled
+from headrace.torch._internals import was_changed_in_place
 
 # Too small to add to any norm. As a float64, it is unscaled exactly by any float32.
 _UNIT = 2.0**-64
@@ -132,7 +133,7 @@ class Probe:
 
     def _was_clipped(self) -> bool:
         """A scaler's unscaling is the one change in place that leaves the version alone."""
-        return self._made is not None and self._made._version > 0
+        return self._made is not None and was_changed_in_place(self._made)
 
     def before_forward(self) -> None:
         if self._was_passed_over and self.has_gradients:

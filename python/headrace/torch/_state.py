@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from headrace._errors import CheckpointError
 from headrace.torch._embedding import Embedding
+from headrace.torch._internals import COMPILED_MODULE
 
 _STRUCTURE = "__structure__"
 
@@ -80,7 +81,7 @@ def from_bytes(content: bytes) -> Any:
 
 def plain_name(name: str) -> str:
     """A weight's name without the wrappers of ``torch.compile``."""
-    return ".".join(part for part in name.split(".") if part != "_orig_mod")
+    return ".".join(part for part in name.split(".") if part != COMPILED_MODULE)
 
 
 def with_plain_names(state: Mapping[str, Any]) -> dict[str, Any]:
