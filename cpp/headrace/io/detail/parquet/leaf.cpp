@@ -49,6 +49,8 @@ DType physical_type(parquet::Type::type type) {
 void set_type(const PrimitiveNode& node, Leaf& leaf) {
   leaf.physical = node.physical_type();
   leaf.type_length = node.type_length();
+  if (leaf.physical > parquet::Type::FIXED_LEN_BYTE_ARRAY)
+    leaf.column.problem = "its physical type is unknown, so the file may be damaged";
   const LogicalType& logical = *node.logical_type();
   std::optional<DType>& dtype = leaf.column.dtype;
   if (logical.is_null()) {
