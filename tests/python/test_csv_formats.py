@@ -208,6 +208,12 @@ def test_the_row_names_of_r_are_no_feature(text, header, name):
     assert (list(config.features), list(config.unused)) == (["x"], ["column_1"])
 
 
+def test_a_repeated_title_is_no_header_of_r(text):
+    path = text('"Daily report"\n"Daily report"\nx,click\n1,0\n2,1\n3,0\n')
+    (batch,) = hr.Dataset(path, batch_size=8)
+    assert {name: list(batch[name]) for name in batch} == {"x": [1, 2, 3], "click": [0, 1, 0]}
+
+
 def test_inference_guesses_no_kind_that_is_in_doubt(text):
     path = text("click\tx\n0\t1,2\n1\t3,45\n")
     with pytest.raises(hr.DataError, match=r"list of ids.*csv\.decimal"):

@@ -121,7 +121,11 @@ Evidence evidence_below(std::span<const Row> rows, std::size_t column,
 // R's write.table() starts each row with its name, and has no name for those in the header.
 bool has_row_names(const Sample& sample) {
   const Row& header = sample.rows.front();
-  if (header.cells.size() + 1 != sample.width || sample.rows.size() < 2 ||
+  const std::span<const Row> rows(
+      std::ranges::find_if(sample.rows,
+                           [&](const Row& row) { return row.values != header.values; }),
+      sample.rows.end());
+  if (header.cells.size() + 1 != sample.width || rows.empty() ||
       header.filled() != header.cells.size() ||
       std::ranges::any_of(header.values, looks_like_value)) {
     return false;
@@ -130,15 +134,15 @@ bool has_row_names(const Sample& sample) {
   bool quoted = std::ranges::all_of(header.cells, [](Cell cell) { return cell.quoted != 0; });
   bool counts = sample.dialect.separator != ',' && header.cells.size() > 1;
   std::set<std::string_view> seen;
-  for (const Row& row : std::span(sample.rows).subspan(1)) {
+  for (const Row& row : rows) {
     if (row.values == header.values) break;
     if (row.cells.size() != sample.width || !seen.insert(row.values[0]).second) return false;
     quoted &= row.cells[0].quoted != 0;
     counts &= row.values[0] == std::to_string(seen.size());
   }
   // A title may stand above a header of two names.
-  const bool is_title = header.cells.size() == 1 && !looks_like_value(sample.rows[1].values[0]) &&
-                        !looks_like_value(sample.rows[1].values[1]);
+  const bool is_title = header.cells.size() == 1 && !looks_like_value(rows[0].values[0]) &&
+                        !looks_like_value(rows[0].values[1]);
   return (quoted || counts) && !is_title;
 }
 
