@@ -9,37 +9,12 @@
 #include "headrace/base/detail/thread_pool.h"
 #include "headrace/base/error.h"
 #include "headrace/data/dataset.h"
+#include "headrace/data/detail/validate.h"
 
 namespace headrace {
 namespace {
 
 constexpr int kMaxLanes = 4096;
-
-void validate(const Field& field) {
-  const auto require = [&](bool holds, const auto&... problem) {
-    if (!holds) throw ConfigError("field \"", field.name, "\": ", problem...);
-  };
-  for (const auto& [option, value] :
-       {std::pair{"length", field.length}, std::pair{"max_length", field.max_length}}) {
-    require(value.value_or(1) >= 1 && value.value_or(1) <= INT32_MAX, option, " must be from 1 to ",
-            INT32_MAX, ", not ", value.value_or(1), ".");
-  }
-  require(!field.hash || !field.dtype || field.dtype == DType::kInt64,
-          "a hash is int64. Drop dtype=.");
-  require(field.split != "", "split must not be empty.");
-  require(field.num_buckets.value_or(1) >= 1, "num_buckets must be at least 1.");
-  require(!field.pad || (field.max_length && !field.length),
-          "pad= needs a max_length=, and no length=.");
-  require(std::isfinite(field.scale.value_or(1)) && std::isfinite(field.offset.value_or(0)),
-          "scale and offset must be finite.");
-  require(!field.hash || !(field.log1p || field.scale || field.offset || field.boundaries),
-          "a hash is an id, which takes no arithmetic.");
-  if (!field.boundaries) return;
-  const std::vector<double>& boundaries = *field.boundaries;
-  require(std::ranges::adjacent_find(boundaries, std::greater_equal{}) == boundaries.end() &&
-              std::ranges::none_of(boundaries, [](double value) { return std::isnan(value); }),
-          "boundaries must be ascending numbers.");
-}
 
 void validate(const CsvOptions& csv) {
   const auto is_usable = [](char c) {
@@ -82,6 +57,32 @@ void validate_shaping(const DatasetOptions& options) {
 }
 
 }  // namespace
+
+void validate(const Field& field) {
+  const auto require = [&](bool holds, const auto&... problem) {
+    if (!holds) throw ConfigError("field \"", field.name, "\": ", problem...);
+  };
+  for (const auto& [option, value] :
+       {std::pair{"length", field.length}, std::pair{"max_length", field.max_length}}) {
+    require(value.value_or(1) >= 1 && value.value_or(1) <= INT32_MAX, option, " must be from 1 to ",
+            INT32_MAX, ", not ", value.value_or(1), ".");
+  }
+  require(!field.hash || !field.dtype || field.dtype == DType::kInt64,
+          "a hash is int64. Drop dtype=.");
+  require(field.split != "", "split must not be empty.");
+  require(field.num_buckets.value_or(1) >= 1, "num_buckets must be at least 1.");
+  require(!field.pad || (field.max_length && !field.length),
+          "pad= needs a max_length=, and no length=.");
+  require(std::isfinite(field.scale.value_or(1)) && std::isfinite(field.offset.value_or(0)),
+          "scale and offset must be finite.");
+  require(!field.hash || !(field.log1p || field.scale || field.offset || field.boundaries),
+          "a hash is an id, which takes no arithmetic.");
+  if (!field.boundaries) return;
+  const std::vector<double>& boundaries = *field.boundaries;
+  require(std::ranges::adjacent_find(boundaries, std::greater_equal{}) == boundaries.end() &&
+              std::ranges::none_of(boundaries, [](double value) { return std::isnan(value); }),
+          "boundaries must be ascending numbers.");
+}
 
 void validate(const DatasetOptions& options) {
   if (options.batch_size < 1) {

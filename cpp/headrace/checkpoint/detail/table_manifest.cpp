@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cfloat>
 #include <charconv>
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -13,6 +14,7 @@
 #include <utility>
 
 #include "headrace/base/error.h"
+#include "headrace/checkpoint/detail/json.h"
 #include "headrace/checkpoint/detail/seal.h"
 
 namespace headrace {
@@ -238,8 +240,12 @@ SavedTable parse_table(const TableConfig& config, const Json& json) {
   table.admissions = parse_count(json.at("admissions"));
   table.evictions = parse_count(json.at("evictions"));
   if (table.has_state && table.optimizer == OptimizerKind::kProximal) {
-    table.proximal = proximal_of(config.optimizer, json.at("run").at("steps").get<std::uint32_t>());
-    table.proximal->lr = json.at("run").at("rate").get<float>();
+    const Json& run = json.at("run");
+    const std::int64_t steps = parse_count(run.at("steps"));
+    const auto rate = run.at("rate").get<double>();
+    if (steps > UINT32_MAX || rate < 0 || rate > FLT_MAX) throw Error(run.dump(), " is no run.");
+    table.proximal = proximal_of(config.optimizer, static_cast<std::uint32_t>(steps));
+    table.proximal->lr = static_cast<float>(rate);
   }
   for (const Json& part : json.at("parts").get_ref<const Json::array_t&>())
     table.parts.push_back(parse_part(part));
@@ -316,7 +322,7 @@ TableManifest parse_table_manifest(const fs::path& folder, std::string_view text
                           "a copy, or use another save.");
   }
   try {
-    const Json json = Json::parse(text);
+    const Json json = parse_json<Json>(text);
     if (json.at("format") != kFormat || json.at("version") < 1 || json.at("version") > kVersion) {
       throw CheckpointError(where, " has the format ", json.at("format").get<std::string>(), " ",
                             json.at("version").dump(), ", but this release reads ", kFormat, " ",

@@ -9,6 +9,7 @@
 #include "headrace/base/detail/hash.h"
 #include "headrace/base/error.h"
 #include "headrace/column/detail/cast.h"
+#include "headrace/data/detail/validate.h"
 
 namespace headrace {
 namespace {
@@ -78,6 +79,7 @@ RequestBuilder::RequestBuilder(std::vector<Field> fields) : fields_(std::move(fi
   Batch::Schema types;
   for (const Field& field : fields_) {
     if (!field.coercion) throw ConfigError("field \"", field.name, "\" has no coercion.");
+    validate(field);
     types.push_back(coercers_.emplace_back(field, true).result().type);
     types.back().name = field.name;
   }

@@ -10,6 +10,7 @@
 
 #include "headrace/base/detail/hash.h"
 #include "headrace/base/error.h"
+#include "headrace/checkpoint/detail/json.h"
 #include "headrace/checkpoint/detail/seal.h"
 
 namespace headrace {
@@ -43,6 +44,11 @@ std::optional<T> parse_optional(const Json& json) {
   return json.get<T>();
 }
 
+std::optional<std::int64_t> parse_length(const Json& json) {
+  if (json.is_number_float()) throw Error(json.dump(), " is not a length.");
+  return parse_optional<std::int64_t>(json);
+}
+
 std::optional<Scalar> parse_default(const Json& json) {
   if (json.is_null()) return std::nullopt;
   if (json.is_object()) return json.at("text").get<std::string>();
@@ -59,8 +65,8 @@ Field parse_field(const Json& json) {
   return {.name = json.at("name").get<std::string>(),
           .default_value = parse_default(json.at("default")),
           .hash = json.at("hash").get<bool>(),
-          .length = parse_optional<std::int64_t>(json.at("length")),
-          .max_length = parse_optional<std::int64_t>(json.at("max_length")),
+          .length = parse_length(json.at("length")),
+          .max_length = parse_length(json.at("max_length")),
           .column = json.at("column").get<std::string>(),
           .split = parse_optional<std::string>(json.at("split")),
           .coercion = Coercion{.kind = static_cast<Coercion::Kind>(kind - kKinds.begin()),
@@ -123,7 +129,7 @@ std::string read_file(const fs::path& path) {
 
 ExportSchema parse_export_schema(std::string_view json) {
   try {
-    return parse_schema(Json::parse(json));
+    return parse_schema(parse_json<Json>(json));
   } catch (const std::exception& error) {
     throw CheckpointError("cannot read the export's schema: ", error.what());
   }
@@ -136,7 +142,7 @@ ExportFiles read_export_files(const fs::path& folder) {
   ExportFiles files;
   std::string checksum;
   try {
-    const Json json = Json::parse(text);
+    const Json json = parse_json<Json>(text);
     if (json.at("format") != "headrace.export") throw Error("it describes no export.");
     if (json.contains("module"))
       throw Error("it is from Trainer.export, and only hr.Predictor can make its model's inputs.");

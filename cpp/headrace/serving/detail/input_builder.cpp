@@ -34,6 +34,18 @@ void repeat_first_row(T* data, std::size_t width, std::size_t stride, std::size_
   for (std::size_t row = 1; row < rows; ++row) std::copy_n(data, width, data + row * stride);
 }
 
+// The length sets the room that a null takes, so it must be one that the model has.
+void check_length(const Field& field, const FeatureSchema& features) {
+  const auto vector =
+      std::ranges::find(features.vectors, field.name, &FeatureSchema::Vector::field);
+  if (field.coercion->kind == Coercion::Kind::kVector
+          ? vector == features.vectors.end() || field.length != std::ssize(vector->means)
+          : field.length.has_value()) {
+    throw ConfigError("the length of the export's field \"", field.name,
+                      "\" does not fit its vectors.");
+  }
+}
+
 }  // namespace
 
 InputBuilder::InputBuilder(const ExportSchema& schema, const Embeddings& embeddings)
@@ -42,17 +54,28 @@ InputBuilder::InputBuilder(const ExportSchema& schema, const Embeddings& embeddi
       encoder_(schema.features),
       histories_(schema.histories.size()) {
   std::vector<std::string> sources;
+  std::vector<bool> holds_ids;
   for (const Field& field : fields()) {
+    check_length(field, schema.features);
+    holds_ids.push_back(field.coercion->kind == Coercion::Kind::kId);
     const std::string column = field.column.value_or(field.name);
     field_columns_.push_back(index_in(columns_, column));
     if (field_columns_.back() == columns_.size()) columns_.push_back(column);
     sources.push_back(field.name);
   }
-  for (std::string& name : encoder_.names()) sources.push_back(std::move(name));
+  // All of the encoder's columns but the first are ids.
+  for (std::string& name : encoder_.names()) {
+    holds_ids.push_back(sources.size() > fields().size());
+    sources.push_back(std::move(name));
+  }
 
   const std::vector<FeatureLayout::Feature>& features = engine_.layout().features;
-  if (features.size() != schema.lookups.size())
+  const auto is_padded = [](const auto& feature) { return feature.config.padded(); };
+  if (fields().empty()) throw ConfigError("the export's schema has no fields.");
+  if (features.size() != schema.lookups.size() ||
+      std::ranges::count_if(features, is_padded) != std::ssize(histories_)) {
     throw ConfigError("the export's tables and its schema have different features.");
+  }
   std::vector<bool> is_counted(columns_.size());
   for (const FeatureLayout::Feature& feature : features) {
     const FeatureConfig& config = feature.config;
@@ -60,7 +83,7 @@ InputBuilder::InputBuilder(const ExportSchema& schema, const Embeddings& embeddi
     Plan plan{lookup == schema.lookups.end() ? sources.size() : index_in(sources, lookup->second),
               index_in(schema.histories, config.name)};
     const bool is_history = plan.history < histories_.size();
-    if (plan.source == sources.size() || is_history != config.padded() ||
+    if (plan.source == sources.size() || !holds_ids[plan.source] || is_history != config.padded() ||
         is_history == config.pooling.has_value() || engine_.host_table(feature.table) == nullptr) {
       throw ConfigError("the feature \"", config.name,
                         "\" of the export's tables does not fit its schema.");
