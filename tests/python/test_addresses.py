@@ -18,6 +18,7 @@ ENDPOINT = "endpoint_override=http://127.0.0.1:9&region=us-east-1"
         (f"s3://key:hush@logs/a?{ENDPOINT}", "s3://logs/a", f"s3://logs/a?{ENDPOINT}"),
         (f"s3://logs?token=hush&{ENDPOINT}", "s3://logs", f"s3://logs?{ENDPOINT}"),
         ("s3://logs/a?X-Amz-Signature=hush", "s3://logs/a", None),
+        ("s3://logs/a?region=r?token=hush", "s3://logs/a", "s3://logs/a?region=r"),
         ("s3://key:hu/sh@logs/me@home", "s3://logs/me@home", None),
         ("s3://key:hu@sh@logs/a", "s3://logs/a", None),
         ("s3://key:hush/a", "s3://", None),
@@ -36,6 +37,11 @@ ENDPOINT = "endpoint_override=http://127.0.0.1:9&region=us-east-1"
 def test_secrets_go_and_the_path_stays(address, shown, stored):
     assert without_secrets(address) == shown
     assert storable_address(address) == (stored or shown)
+
+
+def test_an_address_that_is_not_utf8_names_no_other_object():
+    with pytest.raises(hr.ConfigError, match=r"s3://logs/caf. is not UTF-8"):
+        open_store(f"s3://key:hush@logs/caf\udce9?{ENDPOINT}")
 
 
 @pytest.fixture

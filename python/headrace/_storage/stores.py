@@ -28,6 +28,17 @@ def _parse(source: str) -> _core.StoreUri | None:
     return _core.StoreUri(text) if _core.is_remote(text) else None
 
 
+def _parse_exactly(uri: str) -> _core.StoreUri:
+    """For an address that will be used, and not just shown."""
+    try:
+        uri.encode()
+    except UnicodeEncodeError:
+        raise ConfigError(
+            f"the address {without_secrets(uri)} is not UTF-8, as names in a store must be."
+        ) from None
+    return _core.StoreUri(uri)
+
+
 def local_path(place: StrPath) -> Path | None:
     """That of a path or a ``file://`` URI; ``None`` for anything in a store."""
     text = os.fspath(place)
@@ -69,7 +80,7 @@ def is_outage(error: Exception) -> bool:
 
 def open_store(source: str) -> tuple[Any, str]:
     """The pyarrow file system of a URI, and the path in it. Raises ``ConfigError``."""
-    uri = _parse(source)
+    uri = _parse(source) and _parse_exactly(source)
     try:
         store, root = pyarrow.fs.FileSystem.from_uri(uri.root_for_arrow() if uri else source)
     except (DataError, pa.ArrowException, OSError) as error:
@@ -88,10 +99,10 @@ def child_of(place: str, name: str) -> str:
     """The address of something in a folder. A URI keeps its credentials and options."""
     if (path := local_path(place)) is not None:
         return str(path / name)
-    return at_path(place, f"{_core.StoreUri(place).path().rstrip('/')}/{name}")
+    return at_path(place, f"{_parse_exactly(place).path().rstrip('/')}/{name}")
 
 
 def at_path(uri: str, path: str) -> str:
     """Another address in the same store, with the same credentials and options."""
-    root, _, options = _core.StoreUri(uri).root_for_arrow().partition("/?")
+    root, _, options = _parse_exactly(uri).root_for_arrow().partition("/?")
     return root.rstrip("/") + path + (options and f"?{options}")

@@ -92,8 +92,10 @@ std::string harmless_options(const std::string& query) {
   std::string kept;
   for (const auto& [name, value] : options_of(query)) {
     if (std::ranges::count(kHarmlessOptions, name) == 0) continue;
-    add_option(kept, name,
-               name == "endpoint_override" ? endpoint_without_credentials(value) : value);
+    const std::string safe =
+        name == "endpoint_override" ? endpoint_without_credentials(value) : value;
+    // Further options may have been appended with a second question mark.
+    add_option(kept, name, safe.substr(0, query_start(safe)));
   }
   return kept;
 }
