@@ -8,7 +8,7 @@ if(NOT GTest_FOUND)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS "*_test.cpp")
-add_executable(headrace_tests ${sources} fuzz_decoders.cpp)
+add_executable(headrace_tests ${sources})
 headrace_compile_options(headrace_tests)
 # Optimizing the tests in full takes longer than running them.
 target_compile_options(headrace_tests PRIVATE -O1)
@@ -19,6 +19,8 @@ set_source_files_properties(checkpoint_test.cpp PROPERTIES COMPILE_DEFINITIONS
 add_test(NAME best COMMAND headrace_tests --gtest_brief=1)
 add_test(NAME baseline COMMAND headrace_tests --gtest_brief=1)
 set_tests_properties(baseline PROPERTIES ENVIRONMENT HEADRACE_ISA=baseline)
+
+add_subdirectory(fuzz)
 
 if(TARGET headrace_cuda_host)
   add_dependencies(headrace_tests headrace_cuda_host)

@@ -6,7 +6,6 @@
 #include <random>
 #include <vector>
 
-#include "fuzz_decoders.h"
 #include "headrace/decode/detail/bit_unpack.h"
 #include "headrace/decode/detail/corrupt_page.h"
 #include "headrace/decode/detail/page_header.h"
@@ -91,14 +90,6 @@ TEST(PageHeader, NeedsAllOfItsBytes) {
       std::tuple(bytes.size(), 40U, 20U, 7U));
   for (std::size_t size = 0; size < bytes.size(); ++size)
     EXPECT_FALSE(parse_page_header(std::span(bytes).first(size)));
-}
-
-TEST(Decoders, ThrowNothingButCorruptPageOnNoise) {
-  std::mt19937 random(0);
-  for (int round = 0; round < 20000; ++round) {
-    const Bytes bytes = random_bytes(random, random() % 200, round % 2 == 0 ? 256 : 48);
-    ASSERT_NO_THROW(LLVMFuzzerTestOneInput(bytes.data(), bytes.size()));
-  }
 }
 
 }  // namespace

@@ -75,7 +75,7 @@ class Archive {
   void pass(std::optional<T>& value) {
     std::uint8_t is_set = value ? 1 : 0;
     pass(is_set);
-    if (is_set != 0) pass(value ? *value : value.emplace());
+    if (is_set != 0) pass(value ? *value : value.emplace(T{}));
   }
 
   template <class T>

@@ -10,7 +10,14 @@
 namespace headrace {
 namespace {
 
-#ifdef __SANITIZE_ADDRESS__
+// Older versions of Clang do not define GCC's macro.
+#if !defined(__SANITIZE_ADDRESS__) && defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define HEADRACE_SANITIZE_ADDRESS
+#endif
+#endif
+
+#if defined(__SANITIZE_ADDRESS__) || defined(HEADRACE_SANITIZE_ADDRESS)
 constexpr std::size_t kSmallestPooled = SIZE_MAX;  // Lets the sanitizer see every buffer.
 #else
 constexpr std::size_t kSmallestPooled = std::size_t{16} << 10;

@@ -1,12 +1,10 @@
-#include "fuzz_decoders.h"
-
 #include <algorithm>
-#include <cstdlib>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "headrace/base/detail/hash.h"
 #include "headrace/decode/detail/bit_unpack.h"
 #include "headrace/decode/detail/corrupt_page.h"
 #include "headrace/decode/detail/levels.h"
@@ -15,18 +13,15 @@
 #include "headrace/decode/detail/snappy.h"
 #include "headrace/decode/detail/values.h"
 #include "headrace/io/detail/csv/row_scanner.h"
+#include "targets.h"
 
 // Every array has exactly the slack that its decoder asks for, so that the sanitizer sees the rest.
 
-namespace headrace {
+namespace headrace::fuzz {
 namespace {
 
 using Bytes = std::span<const std::uint8_t>;
 constexpr std::size_t kReadableSlack = 64;
-
-void require(bool holds) {
-  if (!holds) std::abort();
-}
 
 void fuzz_header(Bytes bytes) {
   if (const auto header = parse_page_header(bytes)) {
@@ -112,7 +107,7 @@ void fuzz_text(Bytes bytes, bool trim) {
   }
 }
 
-void fuzz(Bytes input) {
+void fuzz_one(Bytes input) {
   if (input.size() < 3) return;
   const Bytes bytes = input.subspan(3);
   const std::size_t count = std::size_t{3} * input[2];
@@ -137,13 +132,25 @@ void fuzz(Bytes input) {
   }
 }
 
-}  // namespace
-}  // namespace headrace
-
-extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+void fuzz_decoders(std::string_view input) {
   try {
-    headrace::fuzz({data, size});
-  } catch (const headrace::CorruptPage&) {  // NOLINT(bugprone-empty-catch): a refusal is right.
+    fuzz_one({reinterpret_cast<const std::uint8_t*>(input.data()), input.size()});
+  } catch (const CorruptPage&) {  // NOLINT(bugprone-empty-catch): a refusal is right.
   }
-  return 0;
 }
+
+// Noise reaches all of these decoders, the more so if its bytes are small.
+Seeds decoder_seeds() {
+  Seeds seeds(2000);
+  for (std::uint64_t round = 0; round < seeds.size(); ++round) {
+    for (std::uint64_t i = 0; i <= round % 199; ++i)
+      seeds[round] += static_cast<char>(combine(round, i) % (round % 2 == 0 ? 256 : 48));
+  }
+  return seeds;
+}
+
+}  // namespace
+
+std::vector<Target> decoder_targets() { return {{"decoders", fuzz_decoders, decoder_seeds}}; }
+
+}  // namespace headrace::fuzz
