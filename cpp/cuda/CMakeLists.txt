@@ -38,7 +38,10 @@ function(add_host_backend target threads)
 endfunction()
 
 add_host_backend(headrace_cuda_host 1)
-if(NOT HEADRACE_SANITIZE)
+if(HEADRACE_SANITIZE)
+  # Thrust chooses its back end by a reference to a null pointer, which it never reads.
+  target_compile_options(headrace_cuda_host PRIVATE -fno-sanitize=null)
+else()
   # With an odd number of threads, items that are a power of two apart never share one.
   add_host_backend(headrace_cuda_races 5)
   target_compile_options(headrace_cuda_races PRIVATE -fsanitize=thread -O1 -g1)
