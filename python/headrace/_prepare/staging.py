@@ -106,5 +106,5 @@ def _chunks(source: Source) -> Iterator[pa.Table]:
             yield pa.concat_tables(held)
             held, size = [], 0
         held.append(table)
-        size += table.nbytes
+        size += table.get_total_buffer_size()
     yield pa.concat_tables(held)
