@@ -126,10 +126,10 @@ class Connector:
 
     def _program_store(self) -> Any:
         """A part of the store through which the program's own process group met."""
-        # The public name, ProcessGroup.get_group_store, is newer than the oldest PyTorch allowed.
-        store = dist.distributed_c10d._get_default_store()
+        world = dist.group.WORLD
+        assert world is not None
         try:
-            return self._for_this_attempt(store)
+            return self._for_this_attempt(world.get_group_store())
         except (TimeoutError, RuntimeError) as error:
             raise WorkerError(
                 f"worker {self._rank} cannot meet the others through the program's process group: "
