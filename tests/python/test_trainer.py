@@ -93,7 +93,9 @@ def test_losses_and_metrics_with_weights_and_nulls():
     copy = hr.Dataset(table.slice(0), 41)
     [record] = trainer.fit(hr.Dataset(table, 70), validation=copy, verbose=False)
 
-    [scores] = trainer.predict(hr.Dataset(table, 300))
+    # In the same batches: equal rows may round differently in others, which breaks the AUC's ties.
+    batches = list(trainer.predict(copy))
+    scores = {name: np.concatenate([each[name] for each in batches]) for name in ("click", "spend")}
     rows = click[known], scores["click"][known]
     logloss = sklearn.metrics.log_loss(*rows, sample_weight=weight[known])
     rmse = sklearn.metrics.root_mean_squared_error(spend, scores["spend"], sample_weight=weight)
