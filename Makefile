@@ -45,7 +45,7 @@ $(VENV)/ready: requirements-dev.txt requirements-wheel.txt
 # The type checker reads the two generated files from the source tree.
 $(BUILD)/installed: $(VENV)/ready $(BUILD_INPUTS)
 	@echo "Building Headrace. The first time, this also downloads PyTorch and takes some minutes."
-	$(PIP_INSTALL) --no-build-isolation --editable '.[export,serve,ray,delta,iceberg,prepare,search]' \
+	$(PIP_INSTALL) --no-build-isolation --editable '.[export,serve,ray,iceberg,prepare,search]' \
 		--config-settings=build-dir=$(BUILD)
 	cp $(BUILD)/cpp/bindings/_core.pyi $(BUILD)/cpp/bindings/_built_with.py python/headrace/
 	touch $@

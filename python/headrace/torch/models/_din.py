@@ -47,7 +47,7 @@ class _Attention(nn.Module):
         for layer in others:
             scores = layer(scores)
         # Padding is zeros, so its weight does not matter. As in the paper, there is no softmax.
-        pooled = (scores[:, :, 0] + 0.5**ages)[:, None].bmm(history)[:, 0]
+        pooled = (scores[:, :, 0] + 0.5 ** ages.float())[:, None].bmm(history)[:, 0]
         return torch.cat([pooled, pooled * target], 1)
 
 
