@@ -54,3 +54,9 @@ class CapacityError(Error, MemoryError):
     """An embedding table cannot grow any further. It is also a ``MemoryError``."""
 
     __module__ = "headrace"
+
+
+def exit_status(error: BaseException) -> int:
+    """2 for bad usage, configuration or data, which a restart would meet again, and otherwise 1."""
+    may_pass = isinstance(error, MemoryError | WorkerError | Interrupted | StoreError)
+    return 2 if isinstance(error, Error) and not may_pass else 1

@@ -247,6 +247,16 @@ def test_the_first_cause_is_all_that_is_shown(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("error", "status", "starts"), [("hr.DataError", 2, 1), ("hr.StoreError", 1, 2)]
+)
+def test_a_script_is_not_restarted_for_bad_data(cli, tmp_path, error, status, starts):
+    script, log = tmp_path / "script.py", tmp_path / "starts"
+    script.write_text(f"import headrace as hr\nopen({str(log)!r}, 'a').write('x')\nraise {error}()")
+    cli("run", "--max-restarts", 1, script, status=status)
+    assert log.read_text() == "x" * starts
+
+
 def test_a_damaged_file_on_one_worker(clicks, parquet, tmp_path):
     path = parquet(
         pq.read_table(clicks / "train.parquet"), row_group_size=500, write_page_checksum=True

@@ -23,7 +23,7 @@ from headrace._cli.table_flags import add_table_commands
 from headrace._cli.workers import WorkersFailed
 from headrace._data.index_cache import caching_text_indexes
 from headrace._distributed import worker
-from headrace._errors import Error, Interrupted, StoreError, WorkerError
+from headrace._errors import Error, exit_status
 from headrace._train.terminal import guarded_streams, printable
 
 
@@ -83,10 +83,8 @@ def _run(words: list[str]) -> int:
         return _fail(error, str(error), error.status)
     except MemoryError as error:
         return _fail(error, f"out of memory: {error}", 1)
-    except (WorkerError, Interrupted, StoreError) as error:
-        return _fail(error, str(error), 1)
     except Error as error:
-        return _fail(error, str(error), 2)
+        return _fail(error, str(error), exit_status(error))
     except ModuleNotFoundError as error:
         if error.name not in EXTRAS:
             return _crash(error)

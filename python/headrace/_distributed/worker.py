@@ -18,7 +18,7 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from headrace._errors import WorkerError
+from headrace._errors import WorkerError, exit_status
 
 _PR_SET_PDEATHSIG = 1
 FOLDER_VARIABLE = "HEADRACE_FAILURES"
@@ -62,7 +62,8 @@ def _main(folder: str, launcher: str, *arguments: str) -> None:
         ):
             frames = frames.tb_next
         lines = traceback.format_exception(type(error), error, frames)
-        fail(error, f"worker {os.environ['RANK']} failed:\n{''.join(lines).rstrip()}", 1)
+        message = f"worker {os.environ['RANK']} failed:\n{''.join(lines).rstrip()}"
+        fail(error, message, exit_status(error))
 
 
 if __name__ == "__main__":
