@@ -1,6 +1,6 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
-FUZZ_CXX ?= clang++
+FUZZ_CXX ?= $(lastword clang++ $(sort $(notdir $(wildcard /usr/bin/clang++-??))))
 FUZZ_SECONDS ?= 60
 VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
@@ -143,15 +143,13 @@ sanitize: $(VENV)/ready
 		ctest --test-dir $$folder --output-on-failure --no-tests=error; \
 	done
 
-# Needs Clang and its runtime libraries. The decoders depend on nothing else.
-fuzz:
-	mkdir -p build/fuzz/corpus
-	$(FUZZ_CXX) -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-		-Icpp tests/cpp/fuzz_decoders.cpp cpp/headrace/decode/detail/*.cpp \
-		cpp/headrace/base/detail/isa.cpp cpp/headrace/io/detail/csv/row_scanner.cpp \
-		-o build/fuzz/decoders
-	cd build/fuzz && ./decoders corpus -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_funcs=0 -print_final_stats=1
-	cd build/fuzz && HEADRACE_ISA=baseline ./decoders corpus -runs=0 -verbosity=0
+# Needs Clang 16 or later, and its runtime libraries.
+fuzz: $(VENV)/ready
+	cmake -S . -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=$(FUZZ_CXX) -DHEADRACE_CUDA=OFF \
+		-DHEADRACE_SANITIZE=fuzzer-no-link,address,undefined -DHEADRACE_BUILD_TESTS=ON \
+		-DHEADRACE_PYARROW_PYTHON=$(BIN)/python -DCMAKE_CXX_FLAGS_RELEASE='-O1 -D_GLIBCXX_ASSERTIONS'
+	cmake --build build/fuzz --parallel $(JOBS) --target headrace_fuzz
+	tests/cpp/fuzz/run.sh build/fuzz $(FUZZ_SECONDS)
 
 format: $(VENV)/ready
 	clang-format -i $(CPP)

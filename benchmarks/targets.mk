@@ -46,3 +46,5 @@ bench-scale: setup
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/collectives.py
 	$(BIN)/python benchmarks/search.py
+	$(BIN)/python benchmarks/export_deltas.py sizes
+	$(BIN)/python benchmarks/export_deltas.py chain
