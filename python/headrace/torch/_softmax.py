@@ -20,10 +20,12 @@ def sampled_softmax(
     """Each row's cross entropy, as ``[rows]``. A score is the dot product of two vectors.
 
     Args:
-        users, targets: ``[rows, dim]``: each row's vector, and that of its item.
+        users: ``[rows, dim]``: each row's user vector.
+        targets: ``[rows, dim]``: the vector of each row's target item.
         negatives: ``[count, dim]``: the sampled items, which all rows share. They may be the
             batch's own targets, uniform draws, or both.
-        target_ids, negative_ids: A negative that is a row's own target is left out for that row.
+        target_ids: The id of each row's target.
+        negative_ids: The negatives' ids. A row's own target is left out of its negatives.
         expected_counts: ``[count]``: how often each negative is expected among ``negatives``. Its
             term is divided by that, so that the sum estimates the one over all items.
     """
