@@ -158,6 +158,7 @@ def test_an_id_erased_from_a_run_no_longer_affects_scores(cli, trained, parquet,
     assert len(scores()) == 1
 
 
+@pytest.mark.slow
 def test_after_any_kill_resuming_reaches_the_same_model(cli, clicks, tmp_path):
     run = tmp_path / "run"
     command = [

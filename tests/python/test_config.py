@@ -177,6 +177,7 @@ def test_a_model_of_the_users_own(cli, clicks, tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda path: path.stem
 )
@@ -230,6 +231,7 @@ def test_examples(cli, clicks, tmp_path, path):
         assert pq.read_table(tmp_path / "scores")["I1"].to_pylist() == numbers[0].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["wide_deep", "dlrm", "dcn_v2"])
 def test_other_models_on_criteo(cli, real_data, tmp_path, model):
     cli(
@@ -253,6 +255,7 @@ def test_other_models_on_criteo(cli, real_data, tmp_path, model):
     assert result["metrics"]["label"]["auc"] >= 0.755
 
 
+@pytest.mark.slow
 def test_defaults_on_eshop(cli, real_data, tmp_path):
     cli(
         "train",
@@ -275,6 +278,7 @@ def test_defaults_on_eshop(cli, real_data, tmp_path):
     assert result["metrics"]["label"]["auc"] >= 0.865
 
 
+@pytest.mark.slow
 def test_defaults_on_a_small_csv(cli, real_data, tmp_path):
     lines = (real_data / "adult/adult.data").read_text().splitlines(keepends=True)
     (tmp_path / "small.csv").write_text("".join(lines[:10_000]))

@@ -21,6 +21,7 @@ def run(*command):
     return result.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not BUILD.is_dir(), reason="it needs the build folder of `make setup`")
 def test_the_factorization_machine(parquet, tmp_path):
     cmake = shutil.which("cmake", path=Path(sys.executable).parent) or "cmake"

@@ -140,6 +140,7 @@ def test_the_trainer_ends_with_the_average_of_its_weights(parquet):
     assert model.weight.item() == pytest.approx(np.average(seen, weights=shares), rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "flags", "least"),
     [

@@ -23,6 +23,8 @@ from headrace._cli.demo_server import post, running_server
 from headrace._cli.main import main
 from headrace._train.samples import sample_files, validation_chances
 
+pytestmark = pytest.mark.slow
+
 ROWS = 6000
 
 

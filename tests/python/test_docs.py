@@ -20,6 +20,7 @@ def samples():
 
 
 # test_three_days.py follows serving.md.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if page.name != "serving.md"], ids=lambda page: page.name
 )

@@ -122,6 +122,7 @@ def test_an_export_is_measured_like_its_run_and_without_pytorch(evaluate, models
     assert min(importance["item"], importance["price"]) > 5 * abs(importance[MARKUP])
 
 
+@pytest.mark.slow
 def test_workers_do_not_change_the_result(evaluate, models):
     flags = ["--by", "shop", "--importance"]
     words = ["evaluate", models / "weak", models / "export", "--data", models / "test.parquet"]

@@ -85,6 +85,7 @@ def test_an_export_is_measured_like_its_run(evaluate, cli, models):
     assert (export["popularity"], export["repeats"]) == (run["popularity"], run["repeats"])
 
 
+@pytest.mark.slow
 def test_models_are_compared_by_a_paired_test_on_any_number_of_workers(evaluate, models):
     flags = ["--json", "--by", "shop"]
     alone = json.loads(evaluate("run other", *flags))

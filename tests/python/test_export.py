@@ -43,6 +43,7 @@ def exported(cli, clicks, tmp_path):
     return export
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -71,6 +72,7 @@ def test_every_model(exported, clicks, options):
             np.testing.assert_allclose(found, scores[label][:count], rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 1e-3), ("int8", 1e-2)])
 def test_smaller_tables_without_pytorch(exported, clicks, tmp_path, dtype, tolerance):
     folder, scores = exported("--label", "click", exporting=["--tables", dtype])

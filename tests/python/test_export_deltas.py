@@ -97,6 +97,7 @@ def test_any_changes_give_the_full_exports_rows(tmp_path_factory, seed, dtype):
         assert rows_of(embeddings) == expected
 
 
+@pytest.mark.slow
 def test_a_delta_costs_what_it_holds_and_memory_stays_level(cli, tmp_path):
     rng, ids = np.random.default_rng(0), np.arange(40_000)
     rows = rng.normal(size=(len(ids), 16)).astype(np.float32)
@@ -205,6 +206,7 @@ def test_a_delta_of_proximal_rows_with_state_is_not_mapped(tmp_path):
         hr.Embeddings.open(tmp_path / "1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("training", "exporting", "tolerance"),
     [([], [], 1e-5), (["--set", "table.dtype=float16"], ["--tables", "int8"], 1e-2)],

@@ -180,6 +180,7 @@ def test_orc(tmp_path, table, batch_size, codec):
     assert_slices_agree(tmp_path / "data", table)
 
 
+@pytest.mark.slow
 @given(
     tables(nested(ARROW_TYPES, [pa.list_, pa.large_list, lambda kind: pa.list_(kind, 2)])),
     batch_sizes,

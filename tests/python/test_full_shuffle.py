@@ -176,6 +176,7 @@ def test_a_missing_scratch_folder_is_named(parquet, tmp_path, monkeypatch):
         FullyShuffled(hr.Dataset(parquet({"row": [1]}), 1, shuffle=True), ALONE)
 
 
+@pytest.mark.slow
 def test_sorted_data_trains_a_calibrated_model(parquet, tmp_path, cli):
     pytest.importorskip("torch")
     train, test = (parquet({"click": y, "x": NOISE + y}) for y in (SORTED, EVEN))

@@ -114,6 +114,7 @@ def compiled(build=functional, embeddings=None, inner=None, **options):
     return model, embeddings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("build", "settings", "options"),
     [
@@ -144,6 +145,7 @@ def test_training_equals_a_dense_model(build, settings, options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["callback", "plateau", "schedule"])
 def test_the_tables_follow_the_learning_rate(way, tmp_path):
     def inner():
@@ -247,6 +249,7 @@ def test_early_stopping_restores_the_tables():
     assert contents(embeddings) == seen[0] != seen[2] == seen[-1]
 
 
+@pytest.mark.slow
 def test_saving_includes_the_tables(tmp_path):
     model, embeddings = compiled(
         embeddings=new_tables(hr.Adam(0.1)), inner=keras.optimizers.Adam(clipvalue=0.2)
@@ -308,6 +311,7 @@ def test_a_mask():
     ]
 
 
+@pytest.mark.slow
 @tensorflow_only
 @pytest.mark.parametrize(
     ("lists", "wrap"),
@@ -337,6 +341,7 @@ def test_a_gradient_tape(lists, wrap):
     )
 
 
+@pytest.mark.slow
 @tensorflow_only
 def test_stock_tensorflow_serves_an_export(tmp_path):
     columns = {
@@ -399,6 +404,7 @@ def fit_until_stopped():
     return {"rows": embeddings.read("t", range(IDS)).ravel().tolist(), **history}
 
 
+@pytest.mark.slow
 def test_several_workers():
     expected = fit_until_stopped()
     results = [
@@ -409,6 +415,7 @@ def test_several_workers():
     assert len(expected["loss"]) == 3
 
 
+@pytest.mark.slow
 @tensorflow_only
 @pytest.mark.parametrize("name", ["keras_two_labels", "keras_dcn_v2", "jax_step"])
 def test_examples(clicks, tmp_path, name):
@@ -431,6 +438,7 @@ def test_examples(clicks, tmp_path, name):
     assert float(output.stdout.split()[-1]) > 0.7
 
 
+@pytest.mark.slow
 @tensorflow_only
 def test_the_torch_back_end():
     command = [

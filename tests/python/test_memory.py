@@ -52,6 +52,7 @@ def rows(count):
     return pa.table(columns | {"text": pa.array(columns["c0"]).cast(pa.string())})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [pq.write_table, pyarrow.orc.write_table, pyarrow.csv.write_csv])
 def test_large_files(tmp_path, write):
     (tmp_path / "data").mkdir()
@@ -71,6 +72,7 @@ def test_many_threads_with_their_own_pools(parquet):
     assert peaks(files[0].parent, parquet(rows(2)), 256 * MIB, epochs=2, threads=16)[-1] < 1.25
 
 
+@pytest.mark.slow
 def test_many_small_files(parquet, tmp_path):
     small = parquet(rows(40))
     (tmp_path / "data").mkdir()

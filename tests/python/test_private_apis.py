@@ -81,6 +81,7 @@ def test_a_scaler_leaves_the_step_to_an_optimizer_that_asks():
     assert scaler.step(Asking([weight])) == 4
 
 
+@pytest.mark.slow
 def test_the_compiler_names_its_wrapper_and_leaves_marked_functions_alone():
     marked = never_compiled(lambda x: x + torch.compiler.is_dynamo_compiling())
 

@@ -135,6 +135,7 @@ def test_every_way_gives_the_best_products_of_the_models_vectors(teas, recommend
         assert predictor.recommend(rows) == {"items": [], "scores": []}
 
 
+@pytest.mark.slow
 def test_workers_give_the_same_file(teas, recommend):
     # The last worker's slice of the batch is empty.
     data = teas / "one.parquet"
@@ -252,6 +253,7 @@ def test_the_server_recommends_under_its_limits(teas, tmp_path):
         eventually(lambda: server.request("/recommend", {"rows": ROWS})[0] == 400)
 
 
+@pytest.mark.slow
 def test_a_chain_in_s3_is_erased_from_and_served(towers, bucket, cli, monkeypatch):
     store, variables = bucket
     for name, value in variables.items():

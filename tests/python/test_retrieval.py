@@ -69,6 +69,7 @@ def assert_same_scores(run, other, tolerance):
     np.testing.assert_allclose(users @ items.vectors.T, scores, rtol=0, atol=tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_it_beats_popularity_from_the_history_alone(train, model):
     train("run", "--model", model, "--validation", "valid.parquet", epochs=4)
@@ -137,6 +138,7 @@ def test_a_history_that_is_joined_into_text(train):
     assert len(vectors("run")[1].ids) == 120
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_workers_and_resuming_give_the_same_model(train, model):
     flags = ["--model", model, "--batch-size", 419]

@@ -77,6 +77,7 @@ def test_a_version_may_be_a_module_trained_from_python(tmp_path):
     assert versions.current.list_crosses.most_combinations(rows, 2, {"words": "a b c"}) == 15
 
 
+@pytest.mark.slow
 def test_workers_swap_under_load_count_together_and_are_replaced(tmp_path):
     exports = (OLD_EXPORT, EXPORT)
     scores = [hr.Predictor(each, threads=1).predict(ROWS)["click"].tolist() for each in exports]
@@ -124,6 +125,7 @@ def test_workers_swap_under_load_count_together_and_are_replaced(tmp_path):
         eventually(lambda: not any(map(is_running, workers)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_sigterm_drains(workers, tmp_path):
     def is_closed():
@@ -147,6 +149,7 @@ def test_sigterm_drains(workers, tmp_path):
     assert not list(tmp_path.glob("headrace-*"))
 
 
+@pytest.mark.slow
 def test_workers_share_one_copy_of_a_chain_in_s3(bucket, cli, tmp_path):
     store, variables = bucket
     run = shutil.copytree(EXPORT.parent / "run", tmp_path / "run")

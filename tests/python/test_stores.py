@@ -168,6 +168,7 @@ def test_convert_from_a_store(s3, cli, tmp_path):
     assert pq.read_table(tmp_path / "out").to_pydict() == {"x": [[1, None]]}
 
 
+@pytest.mark.slow
 def test_a_run_in_a_store(s3, cli, clicks, tmp_path):
     command = [
         "train",
@@ -208,6 +209,7 @@ def address(s3, path):
     return f"s3://key:hush@logs/{path}?endpoint_override={endpoint}&region=us-east-1"
 
 
+@pytest.mark.slow
 def test_outputs_in_a_store(s3, cli, clicks, tmp_path):
     run, model, data = address(s3, "run"), address(s3, "model"), address(s3, "in")
     printed = cli("convert", clicks / "test.parquet", "--output", address(s3, "in/a.parquet"))
@@ -231,6 +233,7 @@ def test_outputs_in_a_store(s3, cli, clicks, tmp_path):
     assert "not empty" in cli("export", run, "--output", model, status=2)
 
 
+@pytest.mark.slow
 def test_a_chain_of_exports_in_a_store(s3, cli, tmp_path):
     stored = Path(__file__).with_name("stored") / "2/model"
     rows, versions = stored / "clicks.parquet", [address(s3, f"versions/{n}") for n in range(4)]
@@ -308,6 +311,7 @@ def test_a_job_that_lost_its_lease_changes_nothing(s3):
     assert successor.read("a") == b"successor"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("answer", "status"), [(503, 1), (403, 2), (404, 2)])
 def test_only_an_outage_has_status_1(s3, cli, monkeypatch, answer, status):
     def refuse(request):

@@ -206,6 +206,7 @@ def test_models_of_version_1(cli, tmp_path, model, table, value):
     assert {each for _, each in lost} == {id}
 
 
+@pytest.mark.slow
 def test_a_run_in_s3(cli, run, parquet, tmp_path, monkeypatch):
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()

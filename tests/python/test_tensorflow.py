@@ -96,6 +96,7 @@ def test_it_is_a_real_dataset(parquet):
     assert next(iter(mapped))["twice"].numpy().tolist() == list(range(0, 40, 2))
 
 
+@pytest.mark.slow
 def test_under_a_strategy_and_without_pytorch(parquet):
     code = """
         import sys
@@ -115,6 +116,7 @@ def test_under_a_strategy_and_without_pytorch(parquet):
     assert run_python(code, parquet({"x": range(7)})) == "[[[0, 1], [2, 3]], [[4, 5], [6]]] False\n"
 
 
+@pytest.mark.slow
 def test_a_script_ends_while_its_pipelines_prefetch(parquet):
     code = """
         import atexit, os, sys, time

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
+import pytest
 
 from conftest import ROOT
 from headrace._train.samples import sample_files
@@ -22,6 +23,7 @@ class Client(Reader):
             self.first = self.names["ask"](rows, {})
 
 
+@pytest.mark.slow
 def test_the_servers_answers_follow_the_daily_runs(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("no_proxy", "127.0.0.1")

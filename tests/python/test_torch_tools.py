@@ -15,6 +15,7 @@ from helpers import contents, one_table
 from test_torch import Ours, assert_same_weights, batches, pair
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("set_to_none", [True, False])
 def test_the_models_zero_grad_reaches_the_tables(set_to_none):
     ours, optimizer, dense, reference = pair()
@@ -131,6 +132,7 @@ class Scorer(nn.Module):
         return self.head(self.layer(batch).packed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stores_wrappers", [False, True])
 def test_compiled_and_plain_models_share_their_runs(tmp_path, monkeypatch, stores_wrappers):
     data = hr.Dataset(pa.table({"x": range(8), "y": [0, 1] * 4}), 4)

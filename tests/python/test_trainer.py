@@ -180,6 +180,7 @@ def test_early_stopping_restores_the_best(data, tmp_path, keeps_output):
         assert other.weights() == model.weights()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deltas", [0, 2])
 @pytest.mark.parametrize(
     "action", [crash, lambda _: os.kill(os.getpid(), signal.SIGTERM)], ids=["crash", "signal"]

@@ -106,6 +106,7 @@ def tables_of(run):
     return contents(hr.Embeddings.open(f"{run}/model/tables"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dim", [4, 6])
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_it_begins_as_the_old_model(train, scores, model, dim):
@@ -127,6 +128,7 @@ def test_a_first_number_and_a_second_generation(train, scores, name):
     same(scores("new"), scores("newer"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["wide_deep", "deepfm", "dlrm", "dcn_v2", "din", "mmoe"])
 def test_all_that_is_new_can_learn(train, scores, name):
     train("old", features=OLD, model={"name": name, "dim": 4})

@@ -22,6 +22,8 @@ from headrace._distributed.dense import require_own_devices
 from headrace._distributed.gloo import _agree_on_attempt
 from helpers import finish, isolated, model_in, one_table, run_python, start, wait_for
 
+pytestmark = pytest.mark.slow
+
 CHECKS = Path(__file__).with_name("on_workers.py")
 
 
