@@ -89,5 +89,6 @@ def loader(name: str) -> None:
 
 
 if __name__ == "__main__":
-    for case in sys.argv[2:] or [*CASES, *WORKLOADS]:
+    # Merlin takes minutes over `ragged`, so that runs only if it is named.
+    for case in sys.argv[2:] or [*CASES, "wide", "criteo"]:
         tables(case) if case in CASES else loader(case)
