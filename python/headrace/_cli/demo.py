@@ -6,12 +6,12 @@ import contextlib
 import os
 import signal
 import tempfile
-import threading
 from argparse import Namespace
 from collections.abc import Iterator
 
 from headrace._cli.demo_tour import Tour
 from headrace._cli.extras import missing_packages
+from headrace._cli.interrupts import interrupted_by
 from headrace._errors import ConfigError
 from headrace._storage.outputs import empty_folder
 from headrace._train.samples import sample_files
@@ -43,10 +43,8 @@ def _show_tour(output: str | None, seed: int) -> None:
     # The default folder is not removed, because the user will want to open the reports in it.
     storage = empty_folder(output or tempfile.mkdtemp(prefix="headrace-demo-"))
     with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            # Like Ctrl-C, SIGTERM then waits for the server to stop.
-            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            stack.callback(signal.signal, signal.SIGTERM, previous)
+        # Like Ctrl-C, SIGTERM then waits for the server to stop.
+        stack.enter_context(interrupted_by(signal.SIGTERM))
         stack.enter_context(storage.claim())
         # PyTorch would otherwise write outside the demo's folder.
         cache = stack.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=storage.local))

@@ -7,12 +7,12 @@ import os
 import re
 import signal
 import tempfile
-import threading
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from headrace import _arguments, _core
+from headrace._cli.interrupts import interrupted_by
 from headrace._cli.prepare_sources import SourceFiles
 from headrace._cli.text_options import text_options
 from headrace._errors import ConfigError, DataError, Error
@@ -41,7 +41,7 @@ def prepare(arguments: Namespace) -> None:
     storage = empty_folder(arguments.output)
     request = _request(arguments, joins)
     layout = Layout(request)
-    with _interruptible(), _drafted(storage) as (draft, scratch):
+    with interrupted_by(signal.SIGINT, signal.SIGTERM), _drafted(storage) as (draft, scratch):
         counts = write_prepared(request, layout, draft, scratch)
     rows = ", ".join(f"{count:,} in {part}" for part, count in counts.rows.items())
     print(f"Wrote {sum(counts.rows.values()):,} rows to {storage.name}: {rows}.")
@@ -108,18 +108,6 @@ def _request(arguments: Namespace, joins: Sequence[tuple[str, str]]) -> Request:
         memory_limit=memory_limit,
         threads=arguments.threads,
     )
-
-
-@contextlib.contextmanager
-def _interruptible() -> Iterator[None]:
-    """Ends the block with ``KeyboardInterrupt`` on Ctrl-C and SIGTERM, so that it can clean up."""
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                stack.callback(
-                    signal.signal, number, signal.signal(number, signal.default_int_handler)
-                )
-        yield
 
 
 @contextlib.contextmanager

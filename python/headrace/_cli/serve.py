@@ -8,6 +8,7 @@ from argparse import Namespace
 from importlib.util import find_spec
 from pathlib import Path
 
+from headrace._cli.extras import install_command
 from headrace._errors import ConfigError
 from headrace._serve.server.settings import Limits, Settings
 from headrace._storage.stores import local_path
@@ -56,7 +57,7 @@ def serve(arguments: Namespace) -> None:
     for name in _PACKAGES:
         if find_spec(name) is None:
             raise ConfigError(
-                f"this command needs {name}. Install it with: pip install 'headrace[serve]'"
+                f"this command needs {name}. Install it with: {install_command('serve')}"
             )
     from headrace._serve.server import routes, supervisor
 
